@@ -1,0 +1,16 @@
+import { relay } from "./relay.js";
+
+/** @param {import("./mod.d.ts").On} on */
+export const registerBudget = (on) => {
+  on("turn.step", async function* ($, e, next) {
+    const { refuse } = await relay($, "requesting", { agent_id: e.agentId });
+    if (refuse) {
+      yield { kind: "text", index: 0, text: refuse };
+      return { turnId: e.turnId, index: e.index, answer: refuse, toolUses: [], stopReason: "end_turn", usage: null };
+    }
+    const result = yield* next(e);
+    const tool_calls = result.toolUses.map(({ name, input }) => ({ tool_name: name, tool_input: input }));
+    await relay($, "replied", { agent_id: e.agentId, usage: result.usage, tool_calls });
+    return result;
+  });
+};

@@ -1,0 +1,16 @@
+use anyhow::Result;
+
+use crate::hook::Context;
+use crate::host::{Answer, Event};
+
+pub fn handle(_context: &Context, _event: &Event, _earlier: &Answer) -> Result<Answer> {
+    Ok(Answer::default())
+}
+
+pub fn without_store(
+    _settings: &crate::settings::Settings,
+    _event: &Event,
+    _error: &anyhow::Error,
+) -> Answer {
+    Answer::default()
+}

@@ -1,0 +1,90 @@
+//! The command line. Each part has a module here that holds its subcommands.
+
+mod budget;
+mod install;
+mod ledger;
+mod notice;
+mod protocol;
+mod seat;
+mod wait;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::settings::{Checked, MODE};
+
+/// A usage or validation error.
+const EXIT_INVALID: u8 = 2;
+/// The run is stopped, or the work was not admitted.
+const EXIT_STOPPED: u8 = 3;
+
+/// Token caps, fresh restarts and an exact ledger for coding agents
+#[derive(Parser)]
+#[command(name = "tokenstile", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Install(install::Command),
+    #[command(flatten)]
+    Budget(budget::Command),
+    #[command(flatten)]
+    Ledger(ledger::Command),
+    #[command(flatten)]
+    Seat(seat::Command),
+    #[command(flatten)]
+    Notice(notice::Command),
+    #[command(flatten)]
+    Wait(wait::Command),
+    #[command(flatten)]
+    Protocol(protocol::Command),
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Install(command) => command.run(),
+        Command::Budget(command) => command.run(),
+        Command::Ledger(command) => command.run(),
+        Command::Seat(command) => command.run(),
+        Command::Notice(command) => command.run(),
+        Command::Wait(command) => command.run(),
+        Command::Protocol(command) => command.run(),
+    };
+    result.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("tokenstile: {error:#}");
+        ExitCode::from(EXIT_INVALID)
+    })
+}
+
+/// Every setting there is.
+pub fn all_settings() -> Vec<&'static dyn Checked> {
+    let parts =
+        [crate::budget::SETTINGS, crate::seat::SETTINGS, crate::notice::SETTINGS, crate::wait::SETTINGS];
+    parts.concat().into_iter().chain([&MODE as &dyn Checked]).collect()
+}
+
+/// Like `println!`, but a closed pipe is an error to return and not a panic.
+fn say(text: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+fn say_json(value: &impl serde::Serialize) -> Result<()> {
+    say(serde_json::to_string_pretty(value)?)
+}
+
+/// One part's share of `status`: lines for people, and top-level fields for `--json`.
+#[derive(Default)]
+struct StatusSection {
+    lines: Vec<String>,
+    fields: serde_json::Map<String, serde_json::Value>,
+}

@@ -1,0 +1,1 @@
+//! Briefs, pins and returns.

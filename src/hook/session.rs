@@ -1,0 +1,108 @@
+//! Which run a session belongs to. Decided at its first event, and never changed.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Time;
+use crate::host::{Event, Host, Kind, Source};
+use crate::ids::{RunId, SessionId};
+use crate::settings::{MODE, Mode, Settings};
+use crate::store::{Home, Journal, JournalError, Stored};
+use crate::{budget, env, seat};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Binding {
+    pub session: SessionId,
+    pub host: Host,
+    pub run: RunId,
+    pub mode: Mode,
+    /// Started headless from the run's shell, so nothing that it is told comes from the owner.
+    pub child: bool,
+    /// The run whose cap a new run takes over: the one that was cleared, forked or launched from.
+    pub cap_from: Option<RunId>,
+    pub transcript: Option<PathBuf>,
+    pub started: Time,
+}
+
+impl Stored for Binding {
+    const VERSION: u32 = 1;
+}
+
+/// The session that a client process is showing, which is how `/clear` finds the one before.
+#[derive(Serialize, Deserialize)]
+struct Showing(SessionId);
+
+impl Stored for Showing {
+    const VERSION: u32 = 1;
+}
+
+pub fn path(home: &Home, session: &SessionId) -> PathBuf {
+    home.join("sessions").join(session.as_str()).join("binding.jsonl")
+}
+
+pub fn find(home: &Home, session: &SessionId) -> Result<Option<Binding>, JournalError> {
+    Journal::peek(&path(home, session))
+}
+
+pub fn bind(home: &Home, settings: &Settings, event: &Event, now: Time) -> Result<Binding> {
+    let binding = match find(home, &event.session) {
+        Ok(Some(binding)) => binding,
+        _ => {
+            let mut journal = Journal::lock(&path(home, &event.session))?;
+            let binding = match journal.load() {
+                Ok(Some(binding)) => binding,
+                Ok(None) => first_binding(home, settings, event, now, None)?,
+                Err(JournalError::Damaged { .. }) => {
+                    first_binding(home, settings, event, now, budget::run_holding(home, &event.session))?
+                }
+                Err(error) => return Err(error.into()),
+            };
+            journal.save(&binding)?;
+            binding
+        }
+    };
+    if let (Kind::SessionStarted { .. }, Some(path)) = (&event.kind, showing_path(home, event)) {
+        Journal::lock(&path)?.save(&Showing(event.session.clone()))?;
+    }
+    Ok(binding)
+}
+
+fn first_binding(
+    home: &Home,
+    settings: &Settings,
+    event: &Event,
+    now: Time,
+    known: Option<RunId>,
+) -> Result<Binding> {
+    let shell_run =
+        env::text(env::RUN).and_then(|run| run.parse().ok()).filter(|run| home.run_dir(run).exists());
+    let parent_run = shell_run.clone().filter(|_| event.attended != Some(true));
+    let joined = known.or_else(|| seat::hook::continued_run(home, event)).or_else(|| parent_run.clone());
+    let cap_from = if joined.is_some() { None } else { replaced_run(home, event).or(shell_run) };
+    let inherited_mode = joined.as_ref().or(cap_from.as_ref()).and_then(|run| budget::mode_of(home, run));
+    Ok(Binding {
+        session: event.session.clone(),
+        host: event.host,
+        child: parent_run.is_some() && joined == parent_run,
+        run: joined.map_or_else(|| RunId::generate("run", now), Ok)?,
+        mode: inherited_mode.unwrap_or_else(|| settings.get_or(&MODE, Mode::Enforce)),
+        cap_from,
+        transcript: event.transcript.clone(),
+        started: now,
+    })
+}
+
+/// The run that this client was in before a `/clear` or `/branch`.
+fn replaced_run(home: &Home, event: &Event) -> Option<RunId> {
+    // An agent that runs on across `/clear` can report before the new session has started.
+    let replaces = matches!(event.kind, Kind::SessionStarted { source: Source::Clear | Source::Fork })
+        || !matches!(event.kind, Kind::SessionStarted { .. }) && event.agent.is_some();
+    let Showing(before) = Journal::peek(&showing_path(home, event).filter(|_| replaces)?).ok()??;
+    Some(find(home, &before).ok()??.run)
+}
+
+fn showing_path(home: &Home, event: &Event) -> Option<PathBuf> {
+    Some(home.join(format!("clients/{}.jsonl", event.client_pid?)))
+}

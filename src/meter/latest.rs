@@ -1,0 +1,1 @@
+//! A session's latest state, from the end of its transcript.

@@ -1,0 +1,1 @@
+//! Notices that are queued behind the current one.

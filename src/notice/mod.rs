@@ -1,0 +1,3 @@
+pub mod hook;
+
+pub const SETTINGS: &[&dyn crate::settings::Checked] = &[];

@@ -1,0 +1,10 @@
+//! Everything kept on disk. `docs/storage.md` says what survives a crash.
+
+mod home;
+mod index;
+mod journal;
+pub mod log;
+
+pub use home::{Home, open_private, write_private};
+pub use index::Index;
+pub use journal::{Journal, JournalError, Stored};
