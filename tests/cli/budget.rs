@@ -1,0 +1,1 @@
+//! Token caps and admission, through the binaries.

@@ -1,0 +1,1 @@
+//! Filtering of notices, through the binaries.

@@ -1,0 +1,1 @@
+//! Seat budgets and fresh restarts, through the binaries.

@@ -1,0 +1,1 @@
+//! Many hook processes at once.

@@ -1,0 +1,1 @@
+//! Waiting without polling, through the binaries.

@@ -1,0 +1,1 @@
+//! Token caps and admission, with the real client.

@@ -1,0 +1,1 @@
+//! Installing and removing the plugin, with the real client.

@@ -1,0 +1,1 @@
+//! Filtering of notices, with the real client.

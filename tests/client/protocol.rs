@@ -1,0 +1,1 @@
+//! The hook protocol, with the real client.

@@ -1,0 +1,1 @@
+//! Seat budgets and fresh restarts, with the real client.

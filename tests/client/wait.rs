@@ -1,0 +1,1 @@
+//! Waiting without polling, with the real client.
