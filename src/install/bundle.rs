@@ -1,0 +1,126 @@
+//! The plugin's files, which the binary carries, and the folder that they are written to.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::store::write_private;
+
+pub const HOOK_BINARY: &str = "tokenstile-hook";
+/// Marks a folder as ours, and lists what we wrote there.
+const MANIFEST: &str = ".tokenstile-bundle.json";
+const MANIFEST_VERSION: u32 = 1;
+/// The files that name the hook binary, each time as a whole string literal.
+const NAMING_THE_HOOK: [&str; 2] = ["hooks/hooks.json", "hooks/relay.js"];
+
+pub struct Embedded {
+    pub path: &'static str,
+    pub executable: bool,
+    pub bytes: &'static [u8],
+}
+
+pub const FILES: &[Embedded] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    v: u32,
+    pub version: String,
+    pub hook: PathBuf,
+    files: BTreeSet<PathBuf>,
+}
+
+impl Manifest {
+    pub fn read(dir: &Path) -> Option<Self> {
+        let mut manifest: Self = serde_json::from_slice(&fs::read(dir.join(MANIFEST)).ok()?).ok()?;
+        manifest.files.retain(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
+        (manifest.v == MANIFEST_VERSION).then_some(manifest)
+    }
+
+    fn write(&self, dir: &Path) -> Result<()> {
+        put(&dir.join(MANIFEST), &serde_json::to_vec_pretty(self)?, false)
+    }
+}
+
+/// The hook binary that was installed with this one.
+pub fn hook_path() -> Result<PathBuf> {
+    let own =
+        std::env::current_exe().and_then(fs::canonicalize).context("cannot find this program's path")?;
+    let hook = own.with_file_name(HOOK_BINARY);
+    ensure!(
+        hook.is_file(),
+        "{} is missing. The two programs are installed together: reinstall tokenstile",
+        hook.display()
+    );
+    Ok(hook)
+}
+
+/// Writes or refreshes the bundle in `dir`. It never replaces or removes a file that it did not write.
+pub fn write(dir: &Path, hook: &Path) -> Result<()> {
+    let before = Manifest::read(dir).map(|manifest| manifest.files);
+    let files: BTreeSet<_> = FILES.iter().map(|file| PathBuf::from(file.path)).collect();
+    let foreign = match &before {
+        Some(before) => files.difference(before).map(|path| dir.join(path)).find(|path| path.exists()),
+        None => first_entry(dir).with_context(|| format!("cannot use {} as a folder", dir.display()))?,
+    };
+    if let Some(path) = foreign {
+        bail!("{} is not tokenstile's. Move it away, or name a new or empty folder", path.display());
+    }
+    let contents: Vec<_> = FILES.iter().map(|file| file.naming(hook)).collect::<Result<_>>()?;
+    for retired in before.unwrap_or_default().difference(&files) {
+        remove_file(dir, retired)?;
+    }
+    // The list goes first, so that an interrupted run leaves a folder that the next one accepts.
+    let version = env!("CARGO_PKG_VERSION").into();
+    Manifest { v: MANIFEST_VERSION, version, hook: hook.into(), files }.write(dir)?;
+    FILES
+        .iter()
+        .zip(contents)
+        .try_for_each(|(file, bytes)| put(&dir.join(file.path), &bytes, file.executable))
+}
+
+impl Embedded {
+    /// A JSON string is also a JavaScript string, so one spelling serves both files.
+    fn naming(&self, hook: &Path) -> Result<Cow<'static, [u8]>> {
+        if !NAMING_THE_HOOK.contains(&self.path) {
+            return Ok(self.bytes.into());
+        }
+        let literal = serde_json::to_string(hook)
+            .with_context(|| format!("cannot name {} in a hook; move the programs", hook.display()))?;
+        Ok(str::from_utf8(self.bytes)?.replace(&format!("\"{HOOK_BINARY}\""), &literal).into_bytes().into())
+    }
+}
+
+fn first_entry(dir: &Path) -> io::Result<Option<PathBuf>> {
+    match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        entries => entries?.next().map(|entry| Ok(entry?.path())).transpose(),
+    }
+}
+
+/// An unchanged file is left alone, because a running client reloads a mod whose files are touched.
+fn put(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
+    if !fs::read(path).is_ok_and(|old| old == bytes) {
+        write_private(path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    if executable {
+        fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    }
+    Ok(())
+}
+
+/// Also removes the folders that this leaves empty.
+fn remove_file(dir: &Path, relative: &Path) -> Result<()> {
+    let path = dir.join(relative);
+    match fs::remove_file(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        result => result.with_context(|| format!("cannot remove {}", path.display()))?,
+    }
+    relative.ancestors().skip(1).try_for_each(|folder| fs::remove_dir(dir.join(folder))).ok();
+    Ok(())
+}
