@@ -18,6 +18,8 @@ const MANIFEST: &str = ".tokenstile-bundle.json";
 const MANIFEST_VERSION: u32 = 1;
 /// The files that name the hook binary, each time as a whole string literal.
 const NAMING_THE_HOOK: [&str; 2] = ["hooks/hooks.json", "hooks/relay.js"];
+/// How they name it in the repository, where its place is not known.
+const STAND_INS: [&str; 2] = [HOOK_BINARY, "${CLAUDE_PLUGIN_ROOT}/plugin/find-hook"];
 
 pub struct Embedded {
     pub path: &'static str,
@@ -92,7 +94,8 @@ impl Embedded {
         }
         let literal = serde_json::to_string(hook)
             .with_context(|| format!("cannot name {} in a hook; move the programs", hook.display()))?;
-        Ok(str::from_utf8(self.bytes)?.replace(&format!("\"{HOOK_BINARY}\""), &literal).into_bytes().into())
+        let replace = |text: String, stand_in| text.replace(&format!("\"{stand_in}\""), &literal);
+        Ok(STAND_INS.into_iter().fold(str::from_utf8(self.bytes)?.to_owned(), replace).into_bytes().into())
     }
 }
 
