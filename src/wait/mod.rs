@@ -1,4 +1,9 @@
+//! Taking waits out of the model loop: the guard, `wait`, heavy-job permits and leases.
+
+pub mod classify;
 pub mod hook;
+mod programs;
+mod shell;
 
 pub const SETTINGS: &[&dyn crate::settings::Checked] = &[];
 
@@ -8,11 +13,11 @@ pub fn held_by(_home: &crate::store::Home, _session: &crate::ids::SessionId) -> 
 }
 
 /// Whether a shell command waits in the foreground.
-pub fn is_foreground_wait(_command: &str) -> bool {
-    false
+pub fn is_foreground_wait(command: &str) -> bool {
+    classify::classify(command).is_some()
 }
 
 /// Each program that a shell command would run, as its words, through wrappers such as `timeout` and `bash -c`.
-pub fn invocations(_command: &str) -> Vec<Vec<String>> {
-    Vec::new()
+pub fn invocations(command: &str) -> Vec<Vec<String>> {
+    shell::Step::parse(command).map(|step| step.invocations()).unwrap_or_default()
 }

@@ -1,0 +1,113 @@
+//! The only door to brush-parser, which must not see just any text.
+//!
+//! Its tokenizer and grammar recurse without a bound, and a stack overflow cannot be caught. The
+//! grammar backtracks exponentially in nested parentheses, `case` and array subscripts. The
+//! tokenizer never returns from a heredoc with an empty tag, and a huge descriptor number panics.
+
+use brush_parser::{ParserOptions, Token, ast, parse_tokens, uncached_tokenize_str};
+
+/// Linux passes no longer argument to `bash -c`.
+pub const LONGEST_COMMAND: usize = 128 * 1024;
+/// Counted rather than matched, since only the tokenizer knows which brackets are quoted.
+const MOST_EXPANSIONS: usize = 256;
+const DEEPEST_BLOCKS: usize = 24;
+/// Each level of these can double the grammar's work.
+const DEEPEST_BACKTRACKING: usize = 6;
+const LONGEST_TEST: usize = 128;
+
+pub fn parse(source: &str) -> Option<ast::Program> {
+    let expansions = source.as_bytes().windows(2).filter(|pair| matches!(pair, [b'$', b'(' | b'{' | b'[']));
+    if source.len() > LONGEST_COMMAND || expansions.count() > MOST_EXPANSIONS || has_odd_heredoc_tag(source) {
+        return None;
+    }
+    let parse = || {
+        let options = ParserOptions::default();
+        let tokens = uncached_tokenize_str(source, &options.tokenizer_options()).ok()?;
+        is_shallow(&tokens).then(|| parse_tokens(&separate_subshells(tokens), &options).ok())?
+    };
+    std::panic::catch_unwind(parse).ok()?
+}
+
+fn has_odd_heredoc_tag(source: &str) -> bool {
+    source.split("<<").skip(1).any(|rest| {
+        let tag = rest.strip_prefix('-').unwrap_or(rest);
+        let tag = tag.strip_prefix(' ').unwrap_or(tag).trim_start_matches(['\'', '"', '\\']);
+        // The tokenizer splits these into pieces, one of which can be empty.
+        tag.starts_with(char::is_whitespace) || ["$(", "${", "$["].iter().any(|open| tag.starts_with(open))
+    })
+}
+
+fn is_shallow(tokens: &[Token]) -> bool {
+    // What closes each block that is open.
+    let mut open: Vec<&str> = Vec::new();
+    let mut starts_command = true;
+    let mut test_length = None;
+    for token in tokens {
+        let (text, is_operator) = (token.to_str(), matches!(token, Token::Operator(..)));
+        let closer = match text {
+            "(" if is_operator => Some(")"),
+            "case" if starts_command => Some("esac"),
+            "if" if starts_command => Some("fi"),
+            "for" | "while" | "until" if starts_command => Some("done"),
+            "{" => Some("}"),
+            "coproc" if starts_command => Some(""),
+            _ => None,
+        };
+        if let Some(closer) = closer {
+            open.push(closer);
+        } else if open.last() == Some(&text) && (is_operator || starts_command) {
+            open.pop();
+        }
+        test_length = match text {
+            "[[" => test_length.or(Some(0)),
+            "]]" => None,
+            _ => test_length.map(|length| length + 1),
+        };
+        let backtracking = open.iter().filter(|closer| matches!(**closer, ")" | "esac")).count();
+        if open.len() > DEEPEST_BLOCKS
+            || backtracking > DEEPEST_BACKTRACKING
+            || test_length > Some(LONGEST_TEST)
+            || has_deep_subscript(text)
+        {
+            return false;
+        }
+        starts_command = if is_operator { !text.contains(['<', '>']) } else { precedes_command(text) };
+    }
+    !tokens.windows(2).any(|pair| is_huge_descriptor(&pair[0], &pair[1]))
+}
+
+fn precedes_command(word: &str) -> bool {
+    matches!(word, "if" | "then" | "elif" | "else" | "while" | "until" | "do" | "{" | "!" | "time" | "coproc")
+        || matches!(word, "fi" | "done" | "esac" | "}" | "-p")
+}
+
+/// The grammar tries every word as `name[subscript]=value`.
+fn has_deep_subscript(word: &str) -> bool {
+    let rest = word.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+    rest.len() < word.len()
+        && rest.starts_with('[')
+        && rest.matches(['(', '[', '{']).count() > DEEPEST_BACKTRACKING
+}
+
+fn is_huge_descriptor(number: &Token, next: &Token) -> bool {
+    let number = number.to_str();
+    matches!(next, Token::Operator(operator, _) if operator.starts_with(['<', '>']))
+        && number.bytes().all(|byte| byte.is_ascii_digit())
+        && number.parse::<i32>().is_err()
+}
+
+/// The grammar reads `( (a) )` as arithmetic, unless something comes between the parentheses.
+fn separate_subshells(tokens: Vec<Token>) -> Vec<Token> {
+    let mut separated = Vec::with_capacity(tokens.len());
+    for token in tokens {
+        if let (Some(Token::Operator(first, before)), Token::Operator(second, at)) =
+            (separated.last(), &token)
+            && (first == "(" && second == "(")
+            && before.end.index < at.start.index
+        {
+            separated.push(Token::Operator("\n".into(), at.clone()));
+        }
+        separated.push(token);
+    }
+    separated
+}
