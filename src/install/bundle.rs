@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::write_private;
 
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const HOOK_BINARY: &str = "tokenstile-hook";
 /// Marks a folder as ours, and lists what we wrote there.
 const MANIFEST: &str = ".tokenstile-bundle.json";
@@ -21,13 +22,13 @@ const NAMING_THE_HOOK: [&str; 2] = ["hooks/hooks.json", "hooks/relay.js"];
 /// How they name it in the repository, where its place is not known.
 const STAND_INS: [&str; 2] = [HOOK_BINARY, "${CLAUDE_PLUGIN_ROOT}/plugin/find-hook"];
 
-pub struct Embedded {
-    pub path: &'static str,
-    pub executable: bool,
-    pub bytes: &'static [u8],
+struct Embedded {
+    path: &'static str,
+    executable: bool,
+    bytes: &'static [u8],
 }
 
-pub const FILES: &[Embedded] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
+const FILES: &[Embedded] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -78,12 +79,35 @@ pub fn write(dir: &Path, hook: &Path) -> Result<()> {
         remove_file(dir, retired)?;
     }
     // The list goes first, so that an interrupted run leaves a folder that the next one accepts.
-    let version = env!("CARGO_PKG_VERSION").into();
-    Manifest { v: MANIFEST_VERSION, version, hook: hook.into(), files }.write(dir)?;
+    Manifest { v: MANIFEST_VERSION, version: VERSION.into(), hook: hook.into(), files }.write(dir)?;
     FILES
         .iter()
         .zip(contents)
         .try_for_each(|(file, bytes)| put(&dir.join(file.path), &bytes, file.executable))
+}
+
+/// Removes what [`write`] wrote, and the folder if that empties it. False if it held no bundle.
+pub fn remove(dir: &Path) -> Result<bool> {
+    let Some(manifest) = Manifest::read(dir) else { return Ok(false) };
+    let mut files = manifest.files.iter().map(PathBuf::as_path).chain([Path::new(MANIFEST)]);
+    files.try_for_each(|file| remove_file(dir, file)).map(|()| true)
+}
+
+/// A file in `dir` that is not what [`write`] would put there.
+pub fn first_difference(dir: &Path, hook: &Path) -> Option<PathBuf> {
+    let differs = |file: &&Embedded| {
+        !file.naming(hook).is_ok_and(|ours| fs::read(dir.join(file.path)).is_ok_and(|found| *found == *ours))
+    };
+    FILES.iter().find(differs).map(|file| dir.join(file.path))
+}
+
+/// For a session's start: what to tell a user who upgraded the programs and not the plugin.
+pub fn upgrade_notice() -> Option<String> {
+    let version = Manifest::read(&crate::env::path("CLAUDE_PLUGIN_ROOT")?)?.version;
+    (version != VERSION).then(|| {
+        let version = crate::text::printable(&version);
+        format!("tokenstile is now {VERSION}, and its plugin is from {version}. Run `tokenstile install`.")
+    })
 }
 
 impl Embedded {
@@ -106,7 +130,7 @@ fn first_entry(dir: &Path) -> io::Result<Option<PathBuf>> {
     }
 }
 
-/// An unchanged file is left alone, because a running client reloads a mod whose files are touched.
+/// An unchanged file is left alone, since a running client may be watching it.
 fn put(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
     if !fs::read(path).is_ok_and(|old| old == bytes) {
         write_private(path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
@@ -118,7 +142,7 @@ fn put(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
 }
 
 /// Also removes the folders that this leaves empty.
-fn remove_file(dir: &Path, relative: &Path) -> Result<()> {
+pub(super) fn remove_file(dir: &Path, relative: &Path) -> Result<()> {
     let path = dir.join(relative);
     match fs::remove_file(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
