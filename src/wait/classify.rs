@@ -36,15 +36,7 @@ pub fn classify(command: &str) -> Option<Wait> {
 
 /// Whether `command` changes nothing, and at most pauses and reports.
 pub fn only_looks(command: &str) -> bool {
-    Step::parse(command).is_some_and(|step| {
-        !step.any(&|step| matches!(step, Step::Write))
-            && !step.runs(|program, arguments| !programs::only_looks(program, arguments))
-    })
-}
-
-/// Whether `command` sleeps in the foreground at all, however briefly.
-pub fn pauses(command: &str) -> bool {
-    command.contains("sleep") && Step::parse(command).is_some_and(|step| delay(&step).pauses)
+    Step::parse(command).is_some_and(|step| changes_nothing(&step))
 }
 
 /// The longest that a step can spend waiting.
@@ -86,7 +78,7 @@ fn delay(step: &Step) -> Delay {
             Some(Waiting::Blocks) => Delay::watching(FOREVER),
             None => Delay::default(),
         },
-        Step::Write | Step::Background(_) => Delay::default(),
+        Step::Write(_) | Step::Background(_) => Delay::default(),
         Step::Remote(inner) => delay(inner),
         Step::Sequence(steps) => of_sequence(steps),
         Step::OneOf(arms) => {
@@ -139,7 +131,8 @@ fn of_pipeline(stages: &[Step]) -> Delay {
     for stage in stages.iter().rev() {
         let mut own = delay(stage);
         if is_cut_short && (own.blind == FOREVER || follows(stage)) {
-            own = Delay::watching(own.blind);
+            // A follower that was put in the background still feeds the pipe.
+            own = Delay::watching(if own.blind == Span::ZERO { FOREVER } else { own.blind });
         }
         if let Step::Limited(Some(limit), _) = stage
             && own.blind == Span::ZERO
@@ -158,11 +151,12 @@ fn of_loop(repeat: &Loop) -> Delay {
     let Loop { rounds, variable, test, body } = repeat;
     let round = delay(test).combine(delay(body), sum);
     let can_leave = body.runs(|program, _| matches!(program, "break" | "exit" | "return"));
-    let is_idle = !body.runs(|program, _| !matches!(program, ":" | "true" | "continue"));
+    let is_empty = |program: &str| matches!(program, ":" | "true" | "continue");
+    let spins = body.runs(|it, _| is_empty(it)) && !body.runs(|it, _| !is_empty(it)) && changes_nothing(test);
     match *rounds {
         Rounds::PerItem => round,
         _ if round.blind == FOREVER => round,
-        Rounds::Tested if round.pauses || is_idle && body.runs(|_, _| true) => Delay::watching(FOREVER),
+        Rounds::Tested if round.pauses || spins => Delay::watching(FOREVER),
         _ if !round.pauses => round,
         Rounds::Forever if !can_leave => Delay::blind(FOREVER),
         Rounds::Forever | Rounds::Tested => Delay::watching(FOREVER),
@@ -170,8 +164,7 @@ fn of_loop(repeat: &Loop) -> Delay {
             let length = sum(round.blind, round.watching).0;
             let total = count.map_or(FOREVER, |count| Span(length.saturating_mul(count)));
             // Each round does different work, and the pause only paces it.
-            let is_paced =
-                variable.as_ref().is_some_and(|name| body.runs(|it, words| works_on(name, it, words)));
+            let is_paced = variable.as_ref().is_some_and(|name| body.any(&|step| works_on(name, step)));
             match count {
                 _ if is_paced && round.blind < SHORTEST_WAIT => round,
                 _ if can_leave || round.watching > Span::ZERO => Delay::watching(total),
@@ -182,11 +175,21 @@ fn of_loop(repeat: &Loop) -> Delay {
     }
 }
 
-fn works_on(variable: &str, program: &str, arguments: &[String]) -> bool {
+fn works_on(variable: &str, step: &Step) -> bool {
     let mentions = |word: &String| {
         let mut expansions = word.split('$').skip(1).map(|rest| rest.trim_start_matches(['{', '(']));
         let continues_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
         expansions.any(|rest| rest.strip_prefix(variable).is_some_and(|it| !it.starts_with(continues_name)))
     };
-    !programs::is_filler(program) && !matches!(program, "[" | "[[" | "test") && arguments.iter().any(mentions)
+    let is_work = |program: &str| !programs::is_filler(program) && !matches!(program, "[" | "[[" | "test");
+    match step {
+        Step::Write(file) => mentions(file),
+        Step::Run(words) => is_work(program_name(&words[0])) && words.iter().any(mentions),
+        _ => false,
+    }
+}
+
+fn changes_nothing(step: &Step) -> bool {
+    !step.any(&|step| matches!(step, Step::Write(_)))
+        && !step.runs(|program, arguments| !programs::only_looks(program, arguments))
 }

@@ -19,13 +19,12 @@ pub fn may_wait(command: &str) -> bool {
     while at < bytes.len() {
         let length = bytes[at..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
         match &bytes[at..at + length] {
-            b"sleep" | b"Sleep" | b"usleep" | b"setTimeout" | b"until" | b"while" | b"wait" | b"watch"
-            | b"inotifywait" | b"rollout" | b"tailf" => return true,
+            // `nsleep` is `sleep` after an escaped line end.
+            b"sleep" | b"nsleep" | b"Sleep" | b"usleep" | b"setTimeout" | b"until" | b"while" | b"wait"
+            | b"watch" | b"inotifywait" | b"rollout" | b"tailf" => return true,
             b"tail" | b"gtail" | b"logs" | b"journalctl" | b"dmesg" | b"kubectl" => can_follow = true,
-            option if can_follow && bytes[at - 1] == b'-' => {
-                if option.iter().any(|letter| matches!(letter, b'f' | b'F' | b'w')) {
-                    return true;
-                }
+            option if can_follow && bytes[at - 1] == b'-' && option.iter().any(|it| b"fFw".contains(it)) => {
+                return true;
             }
             _ => {}
         }
@@ -92,8 +91,9 @@ fn one_liner(program: &str, arguments: &[String]) -> Option<Span> {
     let language = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     let at = arguments.iter().position(|word| matches!(&**word, "-c" | "-e" | "-r" | "-Command"))?;
     let mut statements = arguments.get(at + 1)?.split([';', '\n']).map(str::trim);
-    let first =
-        statements.find(|it| !(it.is_empty() || it.starts_with("import ") || it.starts_with("from ")))?;
+    let first = statements.find(|it| {
+        !(it.is_empty() || ["import ", "from ", "print("].iter().any(|start| it.starts_with(start)))
+    })?;
     let number = |text: &str| duration(text.trim_matches([' ', '(', ')']));
     match language {
         "python" | "perl" | "ruby" | "php" => {
@@ -127,7 +127,10 @@ pub fn stops_reading(program: &str, arguments: &[String]) -> bool {
 
 /// Whether a program does nothing that outlasts it and reads nothing either.
 pub fn is_filler(program: &str) -> bool {
-    matches!(program, "echo" | "printf" | "date" | "true" | ":" | "((" | "let" | "continue" | "sleep")
+    matches!(
+        program,
+        "echo" | "printf" | "logger" | "date" | "true" | ":" | "((" | "let" | "continue" | "sleep"
+    )
 }
 
 /// Whether a program only reports. A wrong yes costs one needless hint, so options are not studied closely.

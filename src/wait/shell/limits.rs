@@ -2,14 +2,15 @@
 //!
 //! Its tokenizer and grammar recurse without a bound, and a stack overflow cannot be caught. The
 //! grammar backtracks exponentially in nested parentheses, `case` and array subscripts. The
-//! tokenizer never returns from a heredoc with an empty tag, and a huge descriptor number panics.
+//! tokenizer never returns if the text ends on the line of a heredoc with an empty tag, and some
+//! malformed text makes it panic.
 
 use brush_parser::{ParserOptions, Token, ast, parse_tokens, uncached_tokenize_str};
 
 /// Linux passes no longer argument to `bash -c`.
 pub const LONGEST_COMMAND: usize = 128 * 1024;
 /// Counted rather than matched, since only the tokenizer knows which brackets are quoted.
-const MOST_EXPANSIONS: usize = 256;
+const MOST_EXPANSIONS: usize = 100;
 const DEEPEST_BLOCKS: usize = 24;
 /// Each level of these can double the grammar's work.
 const DEEPEST_BACKTRACKING: usize = 6;
@@ -17,24 +18,17 @@ const LONGEST_TEST: usize = 128;
 
 pub fn parse(source: &str) -> Option<ast::Program> {
     let expansions = source.as_bytes().windows(2).filter(|pair| matches!(pair, [b'$', b'(' | b'{' | b'[']));
-    if source.len() > LONGEST_COMMAND || expansions.count() > MOST_EXPANSIONS || has_odd_heredoc_tag(source) {
+    if source.len() > LONGEST_COMMAND || expansions.count() > MOST_EXPANSIONS {
         return None;
     }
     let parse = || {
         let options = ParserOptions::default();
-        let tokens = uncached_tokenize_str(source, &options.tokenizer_options()).ok()?;
-        is_shallow(&tokens).then(|| parse_tokens(&separate_subshells(tokens), &options).ok())?
+        // A backslash may take the first line end, and the second is a token only once the third is seen.
+        let ended = format!("{source}\n\n\n");
+        let tokens = uncached_tokenize_str(&ended, &options.tokenizer_options()).ok()?;
+        is_shallow(&tokens).then(|| parse_tokens(&mend(tokens), &options).ok())?
     };
     std::panic::catch_unwind(parse).ok()?
-}
-
-fn has_odd_heredoc_tag(source: &str) -> bool {
-    source.split("<<").skip(1).any(|rest| {
-        let tag = rest.strip_prefix('-').unwrap_or(rest);
-        let tag = tag.strip_prefix(' ').unwrap_or(tag).trim_start_matches(['\'', '"', '\\']);
-        // The tokenizer splits these into pieces, one of which can be empty.
-        tag.starts_with(char::is_whitespace) || ["$(", "${", "$["].iter().any(|open| tag.starts_with(open))
-    })
 }
 
 fn is_shallow(tokens: &[Token]) -> bool {
@@ -96,18 +90,27 @@ fn is_huge_descriptor(number: &Token, next: &Token) -> bool {
         && number.parse::<i32>().is_err()
 }
 
-/// The grammar reads `( (a) )` as arithmetic, unless something comes between the parentheses.
-fn separate_subshells(tokens: Vec<Token>) -> Vec<Token> {
-    let mut separated = Vec::with_capacity(tokens.len());
+/// Works around two misreadings: `( (a) )` as arithmetic, and the `;;` of `for ((;;))` as a `case`'s.
+fn mend(tokens: Vec<Token>) -> Vec<Token> {
+    let mut mended: Vec<Token> = Vec::with_capacity(tokens.len());
+    let mut in_loop_head = false;
     for token in tokens {
-        if let (Some(Token::Operator(first, before)), Token::Operator(second, at)) =
-            (separated.last(), &token)
-            && (first == "(" && second == "(")
-            && before.end.index < at.start.index
-        {
-            separated.push(Token::Operator("\n".into(), at.clone()));
+        let operator = |text: &str| Token::Operator(text.into(), token.location().clone());
+        match (mended.last(), token.to_str()) {
+            (Some(before), "(") if before.to_str() == "for" => in_loop_head = true,
+            (Some(Token::Operator(before, at)), "(")
+                if before == "(" && at.end.index < token.location().start.index =>
+            {
+                mended.push(operator("\n"));
+            }
+            (_, ")") => in_loop_head = false,
+            (_, ";;") if in_loop_head => {
+                mended.extend([operator(";"), operator(";")]);
+                continue;
+            }
+            _ => {}
         }
-        separated.push(token);
+        mended.push(token);
     }
-    separated
+    mended
 }

@@ -1,6 +1,6 @@
 //! From brush-parser's syntax tree to [`Step`], following variables, functions and wrappers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use brush_parser::ast::{
     self, CommandPrefixOrSuffixItem as Item, CompoundCommand, ExtendedTestExpr, IoFileRedirectKind,
@@ -23,8 +23,12 @@ pub fn script(source: &str) -> Option<Step> {
 #[derive(Default)]
 struct Scope {
     variables: Variables,
-    /// Variables that arithmetic has added to.
-    counters: BTreeSet<String>,
+    /// Variables that arithmetic has stepped, each with the number it held before.
+    counters: BTreeMap<String, u64>,
+    /// The mean value of each `$name` that a loop takes through a list of numbers.
+    means: BTreeMap<String, f64>,
+    /// After `set -e`, any failure ends a loop.
+    exits_on_error: bool,
     functions: BTreeMap<String, ast::CompoundCommand>,
     depth: usize,
     /// Bytes left to spend, since functions and variables can multiply a short text. Zero gives up.
@@ -118,18 +122,30 @@ impl Scope {
             Item::AssignmentWord(_, word) if parts.words.first().is_none_or(declares) => {
                 let assignment = self.expand(word, parts);
                 let Some((name, value)) = assignment.split_once('=') else { return };
-                if word.value.contains("$((") && word.value.contains('+') {
-                    self.counters.insert(name.to_owned());
-                }
-                self.variables.remove(name);
-                if value.len() <= LONGEST_VALUE {
-                    self.variables.insert(name.to_owned(), value.to_owned());
+                match word.value.split_once("$((") {
+                    Some((_, sum)) if sum.trim_start_matches([' ', '$']).starts_with(name) => {
+                        self.count_with(name)
+                    }
+                    _ => self.assign(name, value),
                 }
             }
             Item::Word(word) | Item::AssignmentWord(_, word) => self.argument(word, parts),
             Item::IoRedirect(redirect) => self.redirect(redirect, parts),
             Item::ProcessSubstitution(_, subshell) => self.feed(subshell, parts),
         }
+    }
+
+    fn assign(&mut self, name: &str, value: &str) {
+        self.variables.remove(name);
+        if value.len() <= LONGEST_VALUE {
+            self.variables.insert(name.to_owned(), value.to_owned());
+        }
+    }
+
+    fn count_with(&mut self, name: &str) {
+        let first = self.variables.get(name).and_then(|value| value.parse().ok());
+        self.counters.insert(name.to_owned(), first.or(self.counters.get(name).copied()).unwrap_or(0));
+        self.variables.remove(name);
     }
 
     fn redirect(&mut self, redirect: &IoRedirect, parts: &mut Parts) {
@@ -140,9 +156,8 @@ impl Scope {
             IoRedirect::File(_, IoFileRedirectKind::Read, _) => {}
             IoRedirect::File(_, _, IoFileRedirectTarget::Filename(target))
             | IoRedirect::OutputAndError(target, _) => {
-                if self.expand(target, parts) != "/dev/null" {
-                    parts.steps.push(Step::Write);
-                }
+                let file = self.expand(target, parts);
+                parts.steps.extend((file != "/dev/null").then_some(Step::Write(file)));
             }
             IoRedirect::File(..) => {}
             IoRedirect::HereDocument(_, heredoc) => {
@@ -195,8 +210,18 @@ impl Scope {
     }
 
     fn run(&mut self, words: &[String], input: Option<&str>) -> Step {
+        match words {
+            [set, options, ..] if set == "set" => self.exits_on_error |= wrapper::has_flag(options, 'e'),
+            [sleep, length] if sleep == "sleep" && self.means.contains_key(length) => {
+                return Step::Run(vec![sleep.clone(), self.means[length].to_string()]);
+            }
+            _ => {}
+        }
         // Taken out while it runs, which also ends recursion.
         if let Some((name, body)) = self.functions.remove_entry(&words[0]) {
+            for (position, argument) in words.iter().enumerate().skip(1) {
+                self.assign(&position.to_string(), argument);
+            }
             let step = self.nested(|scope| scope.compound(&body));
             self.functions.insert(name, body);
             return step;
@@ -209,6 +234,7 @@ impl Scope {
         };
         match manner {
             Manner::Plain => step,
+            Manner::Queued => Step::Sequence(vec![Step::Run(words[..2].to_vec()), step]),
             Manner::Limited(limit) => Step::Limited(limit, Box::new(step)),
             Manner::Detached => Step::Background(Box::new(step)),
             Manner::Remote => Step::Remote(Box::new(step)),
@@ -226,7 +252,9 @@ impl Scope {
             CompoundCommand::Arithmetic(arithmetic) => {
                 let expression = arithmetic.expr.value.trim();
                 self.spend(expression.len());
-                self.counters.extend(expression.split_once('+').map(|(name, _)| name.trim().to_owned()));
+                if let Some((name, _)) = expression.split_once(['+', '-']) {
+                    self.count_with(name.trim());
+                }
                 Step::Run(vec!["((".into(), expression.into()])
             }
             CompoundCommand::IfClause(clause) => {
@@ -250,6 +278,11 @@ impl Scope {
                 let mut parts = Parts::default();
                 clause.values.iter().flatten().for_each(|value| self.argument(value, &mut parts));
                 self.variables.remove(&clause.variable_name);
+                let typed = format!("${}", clause.variable_name);
+                match rounds::mean(&parts.words) {
+                    Some(mean) => self.means.insert(typed, mean),
+                    None => self.means.remove(&typed),
+                };
                 let (name, body) = (Some(clause.variable_name.clone()), self.list(&clause.body.list));
                 parts.steps.push(repeat(rounds::of_words(&parts.words), name, Step::NOTHING, body));
                 Step::Sequence(parts.steps)
@@ -266,13 +299,16 @@ impl Scope {
     }
 
     fn tested_loop(&mut self, clause: &ast::WhileOrUntilClauseCommand, until: bool) -> Step {
-        let before = self.list(&clause.1.list);
-        // What the body counts has no one value, in the test or in the body itself.
-        self.variables.retain(|name, _| !self.counters.contains(name));
+        // The body comes first, since what it counts has no one value in the test.
+        let body = self.list(&clause.1.list);
         let test = self.list(&clause.0);
-        let (rounds, variable) = rounds::of_test(&test, until, |name| self.counters.contains(name));
-        let body = if variable.is_some() { self.list(&clause.1.list) } else { before };
-        repeat(rounds, variable, test, body)
+        let until = until != clause.0.0.first().is_some_and(|item| item.0.first.bang);
+        match rounds::of_test(&test, until, |name| self.counters.get(name).copied()) {
+            (Rounds::Forever, _) if self.exits_on_error => repeat(Rounds::Tested, None, test, body),
+            // Once more, so that the counter shows where it is used.
+            (rounds, Some(counter)) => repeat(rounds, Some(counter), test, self.list(&clause.1.list)),
+            (rounds, None) => repeat(rounds, None, test, body),
+        }
     }
 }
 

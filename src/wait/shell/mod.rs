@@ -15,8 +15,8 @@ use crate::clock::Span;
 pub enum Step {
     /// A program and its arguments, unquoted. An expansion whose value is unknown stays as typed.
     Run(Vec<String>),
-    /// Output redirected into a file.
-    Write,
+    /// Output redirected into this file.
+    Write(String),
     Sequence(Vec<Step>),
     Pipeline(Vec<Step>),
     /// The arms of an `if` or a `case`.
@@ -44,7 +44,7 @@ pub enum Rounds {
     /// Until its test changes.
     Tested,
     Counted(Option<u64>),
-    /// Once for each file, line or word.
+    /// Once for each of any number of files, lines or words.
     PerItem,
 }
 
@@ -58,7 +58,7 @@ impl Step {
 
     pub fn children(&self) -> Vec<&Self> {
         match self {
-            Self::Run(_) | Self::Write => Vec::new(),
+            Self::Run(_) | Self::Write(_) => Vec::new(),
             Self::Sequence(steps) | Self::Pipeline(steps) | Self::OneOf(steps) => steps.iter().collect(),
             Self::Background(step) | Self::Remote(step) | Self::Limited(_, step) => vec![step],
             Self::Loop(repeat) => vec![&repeat.test, &repeat.body],

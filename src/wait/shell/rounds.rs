@@ -7,11 +7,17 @@ use super::{Rounds, Step};
 pub fn of_words(words: &[String]) -> Rounds {
     match words {
         [only] => range(only).map_or(Rounds::PerItem, |bounds| Rounds::Counted(count(&bounds))),
-        _ if !words.is_empty() && words.iter().all(|word| word.parse::<u64>().is_ok()) => {
-            Rounds::Counted(Some(words.len() as u64))
+        _ if words.is_empty() || words.iter().any(|word| word.contains(['*', '?', '$', '`', '{'])) => {
+            Rounds::PerItem
         }
-        _ => Rounds::PerItem,
+        _ => Rounds::Counted(Some(words.len() as u64)),
     }
+}
+
+/// The mean of a list of numbers, such as the pauses of a back-off.
+pub fn mean(words: &[String]) -> Option<f64> {
+    let total: f64 = words.iter().map(|word| word.parse::<f64>().ok()).sum::<Option<_>>()?;
+    Some(total / words.len() as f64)
 }
 
 /// The operands of `{1..20}` or `$(seq 1 20)`, in the order that `seq` takes them.
@@ -39,17 +45,17 @@ fn count(bounds: &[&str]) -> Option<u64> {
 
 /// The counter and the limit of a test such as `i < 20`.
 pub fn counter(expression: &str) -> Option<(String, Option<u64>)> {
-    let (name, limit) = expression.split_once('<')?;
-    let name = name.trim().trim_start_matches('$');
+    let (name, limit) = expression.split_once(['<', '>'])?;
+    let name = name.trim_matches([' ', '$', '+', '-']);
     let limit = limit.trim_start_matches('=').trim().parse().ok();
     name.bytes().all(is_name_byte).then(|| (name.to_owned(), limit))
 }
 
-/// `while test` or `until test`, and the loop's variable if it has one. `counts` says whether the
-/// body adds to a variable.
-pub fn of_test(test: &Step, until: bool, counts: impl Fn(&str) -> bool) -> (Rounds, Option<String>) {
+/// `while test` or `until test`, and the loop's variable if it has one. `start` gives the first
+/// value of a variable that the loop counts with.
+pub fn of_test(test: &Step, until: bool, start: impl Fn(&str) -> Option<u64>) -> (Rounds, Option<String>) {
     if test.runs(|name, arguments| match name {
-        "read" | "getopts" => true,
+        "read" | "getopts" => !until,
         "[" | "[[" | "((" | "test" => arguments.iter().any(|word| word.contains("$#") || word == "$1"),
         _ => false,
     }) {
@@ -61,15 +67,14 @@ pub fn of_test(test: &Step, until: bool, counts: impl Fn(&str) -> bool) -> (Roun
         (false, ["true" | ":"] | ["[", "1" | "true", "]"] | ["((", "1"]) | (true, ["false"]) => {
             return (Rounds::Forever, None);
         }
-        (false, ["((", expression]) => counter(expression),
-        (false, ["[" | "[[" | "test", name, "-lt" | "-le", limit, ..])
-        | (true, ["[" | "[[" | "test", name, "-ge" | "-gt" | "-eq", limit, ..]) => {
+        (_, ["((", expression]) => counter(expression),
+        (_, ["[" | "[[" | "test", name, "-lt" | "-le" | "-ge" | "-gt" | "-eq" | "-ne", limit, ..]) => {
             counter(&format!("{name}<{limit}"))
         }
         _ => None,
     };
-    match counted {
-        Some((name, limit)) if counts(&name) => (Rounds::Counted(limit), Some(name)),
-        _ => (Rounds::Tested, None),
+    match counted.and_then(|(name, limit)| Some((start(&name)?, name, limit))) {
+        Some((first, name, limit)) => (Rounds::Counted(limit.map(|it| it.abs_diff(first))), Some(name)),
+        None => (Rounds::Tested, None),
     }
 }

@@ -38,7 +38,12 @@ pub fn expand<'a>(word: &'a str, variables: &Variables) -> Expanded<'a> {
                 let length = end.map_or(rest.len(), |end| end + 2);
                 (&rest[..length], length)
             }
-            '$' if !quoted && after.starts_with('\'') => ("", 1),
+            '$' if !quoted && after.starts_with('\'') => {
+                let (text, beyond) = after[1..].split_once('\'').unwrap_or((&after[1..], ""));
+                expanded.text.push_str(&text.replace("\\n", "\n"));
+                rest = beyond;
+                continue;
+            }
             '$' => {
                 rest = &rest[expanded.push_expansion(rest, variables)..];
                 continue;
@@ -104,12 +109,15 @@ fn closing(source: &str, open: u8, close: u8) -> usize {
     source.len()
 }
 
-/// Sums of products, which is how durations are written: `5 * 60`.
+/// Sums of products, which is how durations are written: `5 * 60`. Random jitter counts as nothing.
 fn arithmetic(expression: &str, variables: &Variables) -> Option<u64> {
     let factor = |text: &str| {
         let text = text.trim().trim_start_matches('$');
         variables.get(text).map_or(text, String::as_str).parse::<u64>().ok()
     };
     let product = |term: &str| term.split('*').try_fold(1_u64, |so_far, it| so_far.checked_mul(factor(it)?));
-    expression.split('+').try_fold(0_u64, |so_far, term| so_far.checked_add(product(term)?))
+    expression
+        .split('+')
+        .filter(|term| !term.contains("RANDOM"))
+        .try_fold(0_u64, |so_far, term| so_far.checked_add(product(term)?))
 }

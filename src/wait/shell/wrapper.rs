@@ -13,6 +13,8 @@ pub enum Inner<'a> {
 #[derive(Clone, Copy)]
 pub enum Manner {
     Plain,
+    /// By `tokenstile heavy`, which is a step of its own.
+    Queued,
     Limited(Option<Span>),
     Detached,
     Remote,
@@ -72,9 +74,11 @@ pub fn unwrap(words: &[String]) -> Option<(Manner, Inner<'_>)> {
                 limit => (Manner::Limited(limit), command),
             }
         }
-        "tokenstile" if first == "heavy" => (Manner::Plain, operands(&arguments[1..], "--timeout")),
-        "docker" | "podman" if first == "exec" => {
-            let target = operands(&arguments[1..], "-e -u -w --env --user --workdir");
+        "tokenstile" if first == "heavy" => (Manner::Queued, operands(&arguments[1..], "--timeout")),
+        "docker" | "podman" | "docker-compose" if matches!(first, "exec" | "compose") => {
+            let command = if first == "compose" { operands(&arguments[1..], "-f -p") } else { arguments };
+            let (_, rest) = command.split_first().filter(|(verb, _)| *verb == "exec")?;
+            let target = operands(rest, "-e -u -w --env --user --workdir");
             let options = &arguments[..arguments.len() - target.len()];
             let detached = options.iter().any(|option| option == "--detach" || has_flag(option, 'd'));
             (if detached { Manner::Detached } else { Manner::Remote }, after_first(target))
