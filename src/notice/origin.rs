@@ -1,10 +1,12 @@
 //! Who sent a prompt. The client hands notices, timers' prompts and people's words to one hook.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::envelope::Envelope;
 use crate::host::{Event, Kind, Timer};
 use crate::ids::{Key, SessionId};
 use crate::store::{Home, Journal, Stored};
@@ -17,7 +19,7 @@ pub enum Origin {
     Owner,
     /// A cron or wake-up prompt that the model scheduled.
     Timer,
-    /// A prompt that we submitted, or a wake-up from our waiter.
+    /// A prompt that we submitted, or a seat's wake-up from our waiter.
     Ours,
     Notice,
 }
@@ -36,39 +38,47 @@ crate::word_enum!(
 /// From the text alone, so a cron prompt, which has no wrapper, counts as the owner's. Our own
 /// rounds and wake-ups count as timers.
 pub fn wake_source(text: &str) -> WakeSource {
-    let text = text.trim();
-    let wrapped = |tag: &str| {
-        text.strip_prefix('<')
-            .and_then(|rest| rest.strip_prefix(tag))
-            .is_some_and(|rest| rest.starts_with(['>', ' ']))
-            && text.ends_with('>')
-    };
-    if text.starts_with(TAG) || wrapped("task-notification") && !text.contains("<task-id>") {
-        WakeSource::Timer
-    } else if wrapped("task-notification") {
-        if text.contains("<summary>Monitor ") { WakeSource::Watch } else { WakeSource::BackgroundTask }
-    } else if ["agent-message", "cross-session-message", "teammate-message", "channel"]
-        .into_iter()
-        .any(wrapped)
-    {
-        if text.contains("Herdr watcher notification") { WakeSource::Watch } else { WakeSource::WorkerReport }
-    } else {
-        WakeSource::Owner
+    match Envelope::open(text) {
+        Some(Envelope::Notices { source, .. }) => source,
+        Some(Envelope::Bell | Envelope::Ours) => WakeSource::Timer,
+        None => WakeSource::Owner,
     }
 }
 
-/// Anything but a prompt or a typed command is a `Notice`.
+/// Anything but a prompt or a typed command is a `Notice`, and so is the call for a round.
 pub fn origin(home: &Home, event: &Event) -> Origin {
     let text = match &event.kind {
         Kind::Prompt { text } => text,
         Kind::Command { .. } => return Origin::Owner,
         _ => return Origin::Notice,
     };
-    match wake_source(text) {
-        WakeSource::Timer if text.contains(TAG) => Origin::Ours,
-        WakeSource::Owner if is_scheduled(home, &event.session, text) => Origin::Timer,
-        WakeSource::Owner => Origin::Owner,
-        _ => Origin::Notice,
+    let person = sent_by_person(event);
+    match Envelope::open(text) {
+        // A restart types our prompt into the pane, where it passes for a person's.
+        Some(Envelope::Ours) => Origin::Ours,
+        _ if person == Some(true) => Origin::Owner,
+        Some(_) => Origin::Notice,
+        None if is_scheduled(home, &event.session, text) => Origin::Timer,
+        None => match source(event).as_deref() {
+            Some("scheduled-trigger" | "loop_wakeup" | "schedule_wakeup") => Origin::Timer,
+            _ if person == Some(false) => Origin::Notice,
+            _ => Origin::Owner,
+        },
+    }
+}
+
+/// The mod's word for the sender, or else the client's own, which it usually leaves out.
+fn source<'a>(event: &Event<'a>) -> Option<Cow<'a, str>> {
+    event.payload.text("tokenstile_origin").or_else(|| event.payload.text("source"))
+}
+
+pub(super) fn sent_by_person(event: &Event) -> Option<bool> {
+    match &*source(event)? {
+        "composer" | "bridge" | "slack-ping" | "user" | "sdk" => Some(true),
+        "task-notification" | "peer" | "peer-send-message" | "coordinator" | "channel" | "system" => {
+            Some(false)
+        }
+        _ => None,
     }
 }
 

@@ -1,18 +1,26 @@
+mod filter;
+mod pipe;
+mod status;
+
 use std::process::ExitCode;
 
+pub(super) use status::status;
+
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Filter lines from stdin down to those that should wake an agent
+    ///
+    /// Results, failures, blocks, questions and new lines are printed at once. Routine ones are
+    /// held and printed as one round, and repeats are dropped. A line is text, or a JSON object
+    /// with any of text, from, kind, subject and state.
+    Notice(pipe::Args),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Notice(args) => args.run(),
+        }
+        .map(|()| ExitCode::SUCCESS)
     }
-}
-
-/// `session` narrows the report to one session.
-pub(super) fn status(
-    _home: &crate::store::Home,
-    _session: Option<&crate::ids::SessionId>,
-) -> anyhow::Result<super::StatusSection> {
-    Ok(super::StatusSection::default())
 }
