@@ -50,7 +50,10 @@ impl Lead {
                 _ => script(request).unwrap_or_else(|| Reply::say("noted")),
             }
         });
-        let tui = set_up(Client::new(&sandbox, &mock, plugin)).interactive(&["--permission-mode", "manual"]);
+        // With a mode in its settings, the client sometimes opens a dialog that offers another.
+        let client = Client::new(&sandbox, &mock, plugin)
+            .settings(|s| drop(s["permissions"].as_object_mut().unwrap().remove("defaultMode")));
+        let tui = set_up(client).interactive(&["--permission-mode", "manual"]);
         let lead = Self { tui, mock, sandbox, thinking };
         lead.tui.submit("watch the panes");
         lead.wake(0);
@@ -111,13 +114,34 @@ impl Lead {
     }
 
     fn counts(&self) -> Value {
-        self.sandbox.status(&self.tui.session_id())["notices"].clone()
+        let home = tokenstile::store::Home::at(self.sandbox.tokenstile_home());
+        let state = tokenstile::notice::Place::of_session(
+            &home,
+            &self.tui.session_id().parse().unwrap(),
+            tokenstile::settings::Mode::Enforce,
+        )
+        .peek()
+        .unwrap();
+        let mut counts = json!(state.inbox.counts);
+        counts["waiting"] = json!(state.waiting());
+        counts["saved_tokens"] = json!(state.inbox.counts.saved_tokens());
+        counts
     }
 
     #[track_caller]
     fn wait_count(&self, field: &str, count: u64) {
         let reached = poll(Duration::from_secs(60), || (self.counts()[field] == count).then_some(()));
         assert!(reached.is_some(), "{field} is not {count}: {}\n{}", self.counts(), self.tui.screen());
+    }
+
+    /// Submits what is in the input box.
+    fn enter(&self) {
+        let before = self.wakes().len();
+        eventually("the prompt to be sent", || {
+            std::thread::sleep(Duration::from_millis(400));
+            self.tui.keys(&["Enter"]);
+            poll(Duration::from_secs(5), || (self.wakes().len() > before).then_some(())).is_some()
+        });
     }
 
     fn think(&self, thinking: bool) {
@@ -234,7 +258,7 @@ fn a_person_who_quotes_a_notice_is_never_held() {
         // Three lines are pasted as they are, with nothing to show that a person did it.
         lead.tui.tmux(&["set-buffer", &message]);
         lead.tui.tmux(&["paste-buffer", "-p"]);
-        lead.tui.submit(" ");
+        lead.enter();
         assert!(lead.wake(2).contains(&message), "{plugin:?}");
 
         // The very notice that was just blocked, typed key by key.
@@ -249,7 +273,7 @@ fn a_person_who_quotes_a_notice_is_never_held() {
             }
             lead.tui.type_text(line);
         }
-        lead.tui.submit(" ");
+        lead.enter();
         assert!(lead.wake(3).contains(notice.as_str().unwrap()), "{plugin:?}");
         assert_eq!(lead.counts()["dropped"], 1);
     }
