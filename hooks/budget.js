@@ -13,4 +13,21 @@ export const registerBudget = (on) => {
     await relay($, "replied", { agent_id: e.agentId, usage: result.usage, tool_calls });
     return result;
   });
+
+  on("agent.spawn", async ($, e, next) => {
+    const { refuse } = await relay($, "spawning", {
+      agent_id: e.parentAgentId,
+      agent_type: e.subagentType,
+      tool_use_id: e.tool_use_id,
+      fork: e.fork,
+      workflow: e.workflow,
+      resume: e.resume,
+    });
+    return refuse ? { deny: refuse } : next(e);
+  });
+
+  on("turn.complete", async ($, e, next) => {
+    if (e.agentId) await relay($, "agent-ended", { agent_id: e.agentId });
+    return next(e);
+  });
 };

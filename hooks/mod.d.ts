@@ -58,7 +58,6 @@ export interface Events {
   "turn.step": ($: Host, e: Step, next: (e: Step) => Stream) => Stream;
   "turn.complete": Handler<{ agentId?: string; answer: string; isAborted: boolean }>;
   "agent.spawn": Handler<Spawn, { deny?: string }>;
-  "prompt.suggest": Handler<{ origin: { kind: string } }>;
 }
 
 export type On = <Name extends keyof Events>(name: Name, handler: Events[Name]) => void;

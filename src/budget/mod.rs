@@ -1,34 +1,23 @@
+//! The cap: admission, reservations and projection. `docs/cap.md` is the user's view.
+
+pub mod calibration;
 pub mod hook;
+mod lane;
+mod ledger;
+pub mod owner;
+mod projection;
+mod reading;
+mod recovery;
+pub mod rules;
+mod run;
+mod settings;
+mod standing;
+mod words;
 
-pub const SETTINGS: &[&dyn crate::settings::Checked] = &[];
-
-pub fn run_holding(
-    _home: &crate::store::Home,
-    _session: &crate::ids::SessionId,
-) -> Option<crate::ids::RunId> {
-    None
-}
-
-pub fn mode_of(_home: &crate::store::Home, _run: &crate::ids::RunId) -> Option<crate::settings::Mode> {
-    None
-}
-
-/// A run's figures as last saved. `Display` gives the BUDGET line.
-pub struct Standing {
-    pub used: crate::amount::Tokens,
-    pub admission_cap: crate::amount::Cap,
-    pub state: State,
-}
-
-impl std::fmt::Display for Standing {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "BUDGET: used={} admission_cap={}", self.used, self.admission_cap)
-    }
-}
-
-crate::word_enum!(State { Running = "running", WindingDown = "winding_down", Stopped = "stopped" });
-
-/// Takes no lock and reads no transcript.
-pub fn standing(_home: &crate::store::Home, _run: &crate::ids::RunId) -> Option<Standing> {
-    None
-}
+pub use lane::{Lane, LaneId, Recorded, Role};
+pub use ledger::{Ledger, mode_of, standing};
+pub use projection::Learned;
+pub use recovery::run_holding;
+pub use run::{Phase, Run, Terms};
+pub use settings::{CAP, RESERVE, SETTINGS, configured_cap};
+pub use standing::{Standing, State};

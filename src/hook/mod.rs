@@ -10,10 +10,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::{Result, anyhow, ensure};
 
 use crate::clock::Time;
-use crate::host::{self, Answer, Event, Reply};
+use crate::host::{self, Answer, Event, Kind, Reply, Source};
 use crate::settings::{Mode, Settings};
 use crate::store::{Home, log};
-use crate::{budget, ledger, notice, seat, wait};
+use crate::{budget, install, ledger, notice, seat, wait};
 use session::Binding;
 
 /// Far above the largest batch of tool results that a model could read.
@@ -84,6 +84,9 @@ fn answer(event: &Event) -> Answer {
             let result = result.unwrap_or_else(|_| Err(anyhow!("an internal error; please report it")));
             answer
                 .merge(result.unwrap_or_else(|error| fault::report(&context, event, &format!("{error:#}"))));
+        }
+        if let Kind::SessionStarted { source: Source::Startup } = event.kind {
+            answer.to_user.extend(install::bundle::upgrade_notice());
         }
         for failure in settings.take_passed_over() {
             answer.merge(fault::report(&context, event, &failure.to_string()));

@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::json::Object;
 use super::{
-    Answer, BackgroundTask, Event, Host, Kind, Launch, Reply, Source, Timer, ToolCall, ToolResult, Verdict,
+    Answer, BackgroundTask, Dispatch, Event, Host, Kind, Launch, Reply, Source, Timer, ToolCall, ToolResult,
+    Verdict,
 };
 use crate::env;
 use crate::ids::Key;
@@ -82,15 +83,24 @@ fn kind<'a>(payload: &Object<'a>) -> Option<Kind<'a>> {
             charge: payload.get::<Usage>("usage").map(|usage| usage.charge()),
             calls: payload.objects("tool_calls").iter().map(tool_call).collect(),
         },
-        "mod:spawning" => Kind::Spawning {
-            ticket: Key::of(text("ticket").as_bytes()),
-            agent_type: text("agent_type"),
-            fork: payload.flag("fork"),
-        },
+        // A resumed agent has its history, so the request that follows is priced better than its spawn.
+        "mod:spawning" if payload.raw("resume").is_some() => return None,
+        "mod:spawning" => spawning(payload),
         "mod:agent-ended" => Kind::AgentEnded,
-        "mod:suggested" => Kind::Suggested,
         other => Kind::Relayed { name: other.strip_prefix(MOD_PREFIX)?.to_owned().into() },
     })
+}
+
+fn spawning<'a>(payload: &Object<'a>) -> Kind<'a> {
+    let text = |name| payload.text(name).unwrap_or_default();
+    let call = Key::of(text("tool_use_id").as_bytes());
+    // All the agents of a workflow share its tool call.
+    let (ticket, dispatch) = match payload.raw("workflow") {
+        Some(place) => (call.and(place.get()), Dispatch::Agent(Dispatch::WORKFLOW_AGENT.into())),
+        None if payload.flag("fork") => (call, Dispatch::Fork),
+        None => (call, Dispatch::Agent(text("agent_type").into())),
+    };
+    Kind::Spawning { ticket, dispatch }
 }
 
 fn tool_call<'a>(fields: &Object<'a>) -> ToolCall<'a> {

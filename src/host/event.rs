@@ -85,16 +85,13 @@ pub enum Kind<'a> {
         charge: Option<Tokens>,
         calls: Vec<ToolCall<'a>>,
     },
-    /// From the mod: an agent that no tool call announced is about to start.
+    /// From the mod: an agent is about to start.
     Spawning {
         ticket: Key,
-        agent_type: Cow<'a, str>,
-        fork: bool,
+        dispatch: super::Dispatch,
     },
     /// From the mod: an agent's turn is over, however it ended.
     AgentEnded,
-    /// From the mod: the client paid for a prompt suggestion.
-    Suggested,
     /// From the mod: a message for one part, named `<part>.<what>`; its fields are in the payload.
     Relayed {
         name: Cow<'a, str>,

@@ -2,10 +2,14 @@
 
 mod answer;
 mod claude;
+mod dispatch;
 mod event;
 pub mod json;
+pub mod shell;
+pub mod side_calls;
 
 pub use answer::{Answer, Reply, Verdict};
+pub use dispatch::Dispatch;
 pub use event::{BackgroundTask, Event, Host, Kind, Launch, Source, Timer, ToolCall, ToolResult};
 
 /// `None` for an event that no rule acts on.

@@ -1,10 +1,30 @@
+//! `status`, `log` and `cap`.
+
+mod cap;
+mod log;
+mod status;
+mod target;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show runs and seats as they are now
+    ///
+    /// With --session or --run, exits 3 if that run has stopped at its cap.
+    Status(status::Args),
+    /// Show why each decision of a run was taken
+    Log(log::Args),
+    /// Set a run's token cap
+    Cap(cap::Args),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Status(args) => status::run(&args),
+            Self::Log(args) => log::run(&args),
+            Self::Cap(args) => cap::run(&args),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Reading only what a transcript has gained since the last look.
+//! A place in a growing file.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};

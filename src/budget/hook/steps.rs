@@ -1,0 +1,196 @@
+//! The events around each model request.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Visit, finish, poll};
+use crate::amount::Tokens;
+use crate::budget::lane::{Ending, Lane, Role, Sight, Stage};
+use crate::budget::rules::step::{self, Step, tokens_in};
+use crate::budget::rules::{cap, lifecycle};
+use crate::budget::run::Doubt;
+use crate::budget::{Ledger, Run, words};
+use crate::host::{Answer, BackgroundTask, Dispatch, Timer, ToolCall, ToolResult, Verdict, side_calls};
+
+/// A record is written about 100 ms after its reply ends, and later on a busy machine.
+const WAIT_FOR_RECORD: Duration = Duration::from_millis(1_000);
+/// An image counts by its pixels and not its bytes, and the client cuts any longer text.
+const LARGEST_RESULT: Tokens = Tokens(50_000);
+
+impl Visit<'_> {
+    fn step(&self, added: Tokens) -> Step {
+        Step { added, attended: self.attended(), now: self.context.now }
+    }
+
+    fn own<'r>(&self, run: &'r Run) -> Option<&'r Lane> {
+        run.lane(&self.lane)
+    }
+
+    fn admit(&self, ledger: &mut Ledger, added: Tokens) -> Result<Answer> {
+        if self.own(&ledger.run).is_some_and(|lane| step::is_close(&ledger.run, lane, added)) {
+            ledger.read_lanes()?;
+        }
+        Ok(step::admit(&mut ledger.run, &self.lane, self.step(added)))
+    }
+
+    pub(super) fn prompt(&self, ledger: &mut Ledger, text: &str) -> Result<Answer> {
+        let mut answer = self.cap_in_prompt(ledger, text)?;
+        let run = &mut ledger.run;
+        if let Some(doubt @ Doubt::BadSetting(_)) = &run.terms.doubt {
+            return Ok(Answer::refuse(words::doubt(doubt)));
+        }
+        lifecycle::notified(run, text, self.context.now);
+        let from_owner = || {
+            !self.context.binding.child
+                && crate::notice::origin(self.context.home, self.event) == crate::notice::Origin::Owner
+        };
+        let from_owner = run.is_capped() && from_owner();
+        if from_owner {
+            cap::owner_typed(run, text);
+        }
+        let Some(lane) = run.lane_mut(&self.lane).filter(|_| answer.passes()) else { return Ok(answer) };
+        let starts_child = lane.role == Role::Child && lane.reservation.is_zero();
+        if !lane.unknown().is_zero() {
+            let cut_call = lane.write_off();
+            run.unmetered += cut_call;
+        }
+        if starts_child && !lifecycle::start(run, &self.lane, Dispatch::HEADLESS_AGENT) && run.is_capped() {
+            ledger.run.change_lane(&self.lane, |lane| lane.end(Ending::Failed, self.context.now));
+            answer = self.gate_child(ledger)?;
+            if !answer.passes() {
+                return Ok(answer);
+            }
+            lifecycle::start(&mut ledger.run, &self.lane, Dispatch::HEADLESS_AGENT);
+        }
+        answer = self.admit(ledger, tokens_in(text))?;
+        // A halted notice is kept for the resume. A person is better served by getting their prompt back.
+        if let (Verdict::Halt(reason), true) = (&answer.verdict, from_owner) {
+            answer.verdict = Verdict::Refuse(reason.clone());
+        }
+        Ok(answer)
+    }
+
+    pub(super) fn tools_done(&self, mut ledger: Ledger<'_>, results: &[ToolResult]) -> Result<Answer> {
+        let tools: Vec<_> = results.iter().map(|result| result.call.key()).collect();
+        let added = results.iter().map(|result| tokens_in(result.response).min(LARGEST_RESULT)).sum();
+        let run = &mut ledger.run;
+        let Some(lane) = run.lane_mut(&self.lane) else { return Ok(Answer::default()) };
+        if lane.last_step.is_some() && lane.last_step == tools.first().copied() {
+            // The same event again. A halt must hold whichever answer the host reads.
+            let halted = lane.rest.is_some_and(|rest| rest.ending == Ending::Failed) && run.is_capped();
+            let answer = if halted { self.admit(&mut ledger, added)? } else { Answer::default() };
+            return finish(ledger, answer);
+        }
+        lane.ran_tools(&tools);
+        (lane.rest, lane.last_step) = (None, tools.first().copied());
+        lifecycle::tools_over(run, &self.lane, self.context.now);
+        if run.is_capped() {
+            run.unmetered += results.iter().map(|result| side_calls::behind_tool(&result.call)).sum();
+        }
+        for result in results.iter().filter(|result| result.call.name == "Bash") {
+            for dispatch in Dispatch::in_call(&result.call, &self.event.project_dir) {
+                if let Dispatch::Headless { session: Some(child), .. } = dispatch {
+                    ledger.adopt(&child)?;
+                }
+            }
+        }
+        if !self.should_wait_for_record(&ledger.run, added) {
+            let answer = self.admit(&mut ledger, added)?;
+            return finish(ledger, answer);
+        }
+        ledger.commit()?;
+        let caught_up = |run: &Run| self.own(run).is_none_or(|lane| lane.guesses() == 0);
+        let came = poll(WAIT_FOR_RECORD, || Ok(caught_up(&self.open()?.commit()?)))?;
+        let mut ledger = self.open()?;
+        ledger.run.change_lane(&self.lane, |lane| lane.stalled = !came);
+        let unmetered = self.is_unmetered(&mut ledger)?.then(words::no_transcript);
+        let mut answer = self.admit(&mut ledger, added)?;
+        answer.to_user.extend(unmetered);
+        finish(ledger, answer)
+    }
+
+    /// A projection built on projections is good enough only far from the cap, and only one call deep.
+    fn should_wait_for_record(&self, run: &Run, added: Tokens) -> bool {
+        let Some(lane) = self.own(run).filter(|lane| !lane.stalled && lane.guesses() > 0) else {
+            return false;
+        };
+        let unsure = lane.size.is_zero() || lane.guesses() > 1 || step::is_close(run, lane, added);
+        unsure && run.is_capped() && !self.context.observing()
+    }
+
+    pub(super) fn agent_started(&self, ledger: &mut Ledger, agent_type: &str) -> Result<Answer> {
+        lifecycle::start(&mut ledger.run, &self.lane, agent_type);
+        let mut answer = self.admit(ledger, Tokens::ZERO)?;
+        // This event cannot refuse. The mod will stop the request; without it, the request goes out.
+        if std::mem::take(&mut answer.verdict) != Verdict::Pass {
+            ledger.run.change_lane(&self.lane, |lane| lane.send(lane.project(Tokens::ZERO)));
+            answer.to_model.push(words::REPORT_NOW.to_owned());
+        }
+        Ok(answer)
+    }
+
+    /// The mod's view of a request. Most have been admitted by a hook already.
+    pub(super) fn requesting(&self, ledger: &mut Ledger) -> Result<Answer> {
+        let admitted =
+            self.own(&ledger.run).is_some_and(|lane| lane.in_flight() && lane.stage != Stage::Halted);
+        let mut answer = Answer::default();
+        if !admitted {
+            let notes = ledger.run.cut_short.clone();
+            answer.verdict = self.admit(ledger, Tokens::ZERO)?.verdict;
+            // Nothing said here would reach the model, so it keeps for the next hook.
+            if answer.passes() {
+                ledger.run.cut_short = notes;
+            }
+        }
+        if answer.passes() {
+            ledger.run.change_lane(&self.lane, |lane| lane.sight = Sight::Sent);
+        }
+        Ok(answer)
+    }
+
+    pub(super) fn replied(&self, ledger: &mut Ledger, charge: Option<Tokens>, calls: &[ToolCall]) -> Answer {
+        let capped = ledger.run.is_capped();
+        let members =
+            calls.iter().filter(|_| capped).flat_map(|call| Dispatch::in_call(call, &self.event.project_dir));
+        ledger.run.change_lane(&self.lane, |lane| {
+            lane.answered(charge);
+            lane.batch.members = members.collect();
+        });
+        Answer::default()
+    }
+
+    pub(super) fn turn_ended(
+        &self,
+        ledger: &mut Ledger,
+        continued: bool,
+        tasks: Option<&[BackgroundTask]>,
+        timers: &[Timer],
+    ) -> Result<Answer> {
+        let now = self.context.now;
+        let role = self.own(&ledger.run).map(|lane| lane.role);
+        if self.event.agent.is_some()
+            || role == Some(Role::Child) && tasks.is_none_or(|tasks| tasks.is_empty())
+        {
+            lifecycle::end(&mut ledger.run, &self.lane, Ending::Finished, now);
+        }
+        if self.event.agent.is_some() {
+            return Ok(Answer::default());
+        }
+        ledger.read_lanes()?;
+        let run = &mut ledger.run;
+        if let Some(tasks) = tasks {
+            lifecycle::reconcile(run, &self.event.session, tasks, now);
+        }
+        if role != Some(Role::Root) {
+            return Ok(Answer::default());
+        }
+        let first_sight = self.own(run).is_some_and(|lane| lane.rest.is_none() || continued);
+        lifecycle::end(run, &self.lane, Ending::Finished, now);
+        run.timer_sets_cap = timers.iter().any(|timer| timer.prompt.contains("--token-cap"));
+        if first_sight && run.is_capped() && side_calls::may_suggest_prompt(self.event) {
+            run.unmetered += run.root_call;
+        }
+        Ok(step::root_finished(run, &self.lane, continued, self.step(Tokens::ZERO)))
+    }
+}
