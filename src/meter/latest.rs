@@ -1,1 +1,154 @@
 //! A session's latest state, from the end of its transcript.
+
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use memchr::memmem;
+
+use super::claude;
+use super::follow::Cursor;
+use crate::amount::Tokens;
+use crate::clock::Span;
+use crate::host::json::Object;
+
+const FIRST_READ: u64 = 8 * 1024;
+/// Twice the largest request that the API takes. A call further back than this is unknown.
+const REACH: u64 = 64 * 1024 * 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Latest {
+    /// The context of the main thread's last call. Unknown after a compaction, until the next call.
+    pub context: Option<Tokens>,
+    pub compacted: bool,
+    /// That call ended a turn, and no prompt has followed it.
+    pub turn_over: bool,
+    /// The call asked for the one-hour cache.
+    long_cache: bool,
+}
+
+impl Latest {
+    /// How long after the last call its cache stays warm.
+    pub fn cache_life(&self) -> Span {
+        if self.long_cache { Span::hours(1) } else { Span::minutes(5) }
+    }
+}
+
+/// A transcript that is missing or unreadable gives an unknown context.
+pub fn latest(transcript: &Path) -> Latest {
+    let mut prompted = false;
+    let found = find_from_end(transcript, |line| {
+        let has = |marker: &str| memmem::find(line, marker.as_bytes()).is_some();
+        if !(has("\"usage\"") || has("\"compact_boundary\"") || !prompted && has("\"user\"")) {
+            return None;
+        }
+        let record: Object = serde_json::from_slice(line).ok()?;
+        match &*record.text("type").filter(|_| !record.flag("isSidechain"))? {
+            "user" => prompted = true,
+            "system" if record.text("subtype")? == "compact_boundary" => {
+                return Some(Latest { compacted: true, ..Latest::default() });
+            }
+            "assistant" => {
+                let response = claude::response(line)?;
+                let written = record.object("message").object("usage").object("cache_creation");
+                return Some(Latest {
+                    context: Some(response.size.context()),
+                    compacted: false,
+                    turn_over: !prompted && response.tool_calls.is_empty(),
+                    long_cache: record.text("promptCacheRequested").is_some_and(|life| life == "1h")
+                        || written.get::<u64>("ephemeral_1h_input_tokens").is_some_and(|count| count > 0),
+                });
+            }
+            _ => {}
+        }
+        None
+    });
+    found.unwrap_or_default()
+}
+
+/// The context of a session's first call: what a fresh start costs.
+pub fn first_context(transcript: &Path) -> Option<Tokens> {
+    let mut first = None;
+    let each = |line: &[u8]| {
+        first = claude::response(line).map(|response| response.size.context());
+        if first.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    Cursor::default().advance(transcript, each).ok()?;
+    first
+}
+
+fn find_from_end<T>(path: &Path, mut examine: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
+    // Opening a pipe would wait for ever.
+    let length = path.metadata().ok().filter(|metadata| metadata.is_file())?.len();
+    let file = File::open(path).ok()?;
+    let (mut end, mut window) = (length, FIRST_READ);
+    while end > 0 && window <= REACH && length - end < REACH {
+        let start = end.saturating_sub(window);
+        let mut bytes = vec![0; (end - start) as usize];
+        file.read_exact_at(&mut bytes, start).ok()?;
+        let mut rest = &bytes[..];
+        while let Some(newline) = memchr::memrchr(b'\n', rest) {
+            if let found @ Some(_) = examine(&rest[newline + 1..]) {
+                return found;
+            }
+            rest = &rest[..newline];
+        }
+        if start == 0 {
+            return examine(rest.strip_prefix("\u{feff}".as_bytes()).unwrap_or(rest));
+        }
+        // What is left is the end of a line that began earlier.
+        end = start + rest.len() as u64;
+        window = (window.min(256 * 1024) * 2).max(rest.len() as u64 * 2);
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn call(context: u64) -> String {
+        let usage = json!({"input_tokens": 3, "cache_read_input_tokens": context - 3, "output_tokens": 50});
+        json!({"type": "assistant", "message": {"id": "m", "content": [], "usage": usage}}).to_string()
+    }
+
+    fn read(lines: &[&str]) -> Latest {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, lines.join("\r\n")).unwrap();
+        latest(file.path())
+    }
+
+    #[test]
+    fn the_last_billed_call_of_the_main_thread_gives_the_context() {
+        let side = call(9_000).replacen('{', r#"{"isSidechain":true,"#, 1);
+        let synthetic = r#"{"type":"assistant","message":{"usage":{"input_tokens":0}}}"#;
+        let found = read(&[&call(100), &call(255_000), &side, synthetic, &call(7_000)[..60]]);
+        assert_eq!((found.context, found.turn_over), (Some(Tokens(255_000)), true));
+    }
+
+    #[test]
+    fn a_call_is_found_behind_lines_of_any_length() {
+        for length in [0, 8_000, 8_100, 8_192, 16_384, 3_000_000] {
+            let result = json!({"type": "user", "toolUseResult": {"usage": "x".repeat(length)}}).to_string();
+            let found = read(&[&format!("\u{feff}{}", call(500)), &result, &result, ""]);
+            assert_eq!((found.context, found.turn_over), (Some(Tokens(500)), false), "{length}");
+        }
+    }
+
+    #[test]
+    fn a_compaction_or_a_missing_file_leaves_the_context_unknown() {
+        let found = read(&[&call(280_000), r#"{"type":"system","subtype":"compact_boundary"}"#]);
+        assert_eq!((found.context, found.compacted), (None, true));
+        assert_eq!(latest(Path::new("/nonexistent")), Latest::default());
+    }
+
+    #[test]
+    fn the_cache_lives_as_long_as_the_call_asked() {
+        let long = call(500).replacen('{', r#"{"promptCacheRequested":"1h","#, 1);
+        assert_eq!(read(&[&long]).cache_life(), Span::hours(1));
+        assert_eq!(read(&[&call(500)]).cache_life(), Span::minutes(5));
+    }
+}

@@ -1,0 +1,102 @@
+//! Getting a brief to the successor whole, and once.
+//!
+//! A short brief is attached to the successor's first prompt. The host cuts a longer attachment,
+//! so a long brief is submitted as a prompt of its own. Either way the prompt's hook decides, so a
+//! sender that dies can send again without harm.
+
+use serde::{Deserialize, Serialize};
+
+use super::client::ATTACHMENT_LIMIT;
+use super::restart::PATIENCE;
+use crate::clock::Time;
+use crate::ids::Key;
+
+/// Leaves room for what the other parts attach, and for a warning about pins.
+const SHORT: usize = ATTACHMENT_LIMIT * 3 / 4;
+const MOST_SENDS: u32 = 3;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    state: State,
+    /// The brief is to start a turn.
+    wake: bool,
+    /// A prompt is being kept for the brief to join.
+    holding: bool,
+    sends: u32,
+    /// When to submit it, if it has not arrived by then.
+    pub due: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum State {
+    Owed,
+    /// In the conversation, by the prompt with this digest, and waiting for the next request.
+    Parked(Key),
+    Delivered(Key),
+}
+
+/// What to do with a prompt in the successor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handling {
+    Pass,
+    /// This prompt's request carries the brief already.
+    Arrives,
+    Attach,
+    /// Keep the prompt in the conversation, and make no request for it.
+    Hold,
+    /// A second copy of the brief.
+    Drop,
+}
+
+impl Delivery {
+    pub fn new(length: usize, wake: bool, now: Time) -> Self {
+        let due = (wake || length > SHORT).then_some(now);
+        Self { state: State::Owed, wake, holding: false, sends: 0, due }
+    }
+
+    pub fn is_owed(&self) -> bool {
+        !matches!(self.state, State::Delivered(_))
+    }
+
+    /// Numbers the copy that is about to be submitted.
+    pub fn send(&mut self, now: Time) -> u32 {
+        self.sends += 1;
+        self.due = (self.sends < MOST_SENDS).then_some(now + PATIENCE);
+        self.sends
+    }
+
+    /// The prompt that we submitted has come back, with the brief in it.
+    pub fn on_brief(&mut self, prompt: Key) -> Handling {
+        self.due = None;
+        match self.state {
+            State::Owed if !self.wake => {
+                self.state = State::Parked(prompt);
+                Handling::Hold
+            }
+            State::Owed => Handling::Arrives,
+            State::Parked(first) if first == prompt => Handling::Hold,
+            State::Delivered(first) if first == prompt => Handling::Pass,
+            State::Parked(_) | State::Delivered(_) => Handling::Drop,
+        }
+    }
+
+    /// Any other prompt. `fits` if the whole brief can be attached to it.
+    pub fn on_other_prompt(&mut self, fits: bool, now: Time) -> Handling {
+        match self.state {
+            State::Delivered(_) => Handling::Pass,
+            State::Parked(_) => Handling::Arrives,
+            // It beat a long brief to the session, so it waits and they go together.
+            State::Owed if !fits && !self.holding => {
+                (self.wake, self.holding) = (true, true);
+                self.due.get_or_insert(now);
+                Handling::Hold
+            }
+            State::Owed => Handling::Attach,
+        }
+    }
+
+    /// A request with the brief in it is going out, for this prompt.
+    pub fn delivered(&mut self, prompt: Key) {
+        (self.state, self.due) = (State::Delivered(prompt), None);
+    }
+}

@@ -1,0 +1,115 @@
+//! `seat launch`: runs a client in a named seat, and runs it again when a restart has ended it.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::client::{self, Flags};
+use super::route::Route;
+use super::seating::{self, SEAT_VARIABLE};
+use super::state::{Launch, Seat, Stage};
+use super::work::Work;
+use super::{Limits, Role, SeatName, store, window};
+use crate::process::Process;
+use crate::settings::{MODE, Mode, Settings};
+use crate::store::{Home, Journal, JournalError};
+use crate::{env, text};
+
+pub struct Plan {
+    /// By default that of the seat with this name, or worker.
+    pub role: Option<Role>,
+    pub name: Option<SeatName>,
+    pub work_item: Option<String>,
+    /// By default the seat whose shell runs the command.
+    pub lead: Option<SeatName>,
+    pub arguments: Vec<OsString>,
+}
+
+/// The client's last exit code, in a shell's terms.
+pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
+    let program = which::which(client::PROGRAM).with_context(|| {
+        format!("`{}` is not on PATH; install Claude Code or add its folder", client::PROGRAM)
+    })?;
+    let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    let mut project = std::env::current_dir()?;
+    let seat = take_seat(home, settings, &plan, &project)?;
+    let window = seat.launch.as_ref().and_then(|launch| launch.window);
+    let mut arguments: Vec<OsString> =
+        window.iter().flat_map(|window| [client::WINDOW_FLAG.into(), window.to_string().into()]).collect();
+    arguments.extend(plan.arguments);
+    let mut last_client = seat.session.client;
+    loop {
+        let mut command = Command::new(&program);
+        command.args(&arguments).current_dir(&project).env(SEAT_VARIABLE, seat.name.as_str());
+        if window::from_mod().is_some() {
+            command.env_remove(client::WINDOW_VARIABLE).env_remove(window::OURS_VARIABLE);
+        }
+        let (status, told_to_stop) = run(&mut command, &mut signals)?;
+        let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+        let Some(seat) = store::peek(home, &seat.name) else { return Ok(code) };
+        let restarting =
+            matches!(seat.session.restart.stage, Stage::Clearing { route: Some(Route::Wrapper), .. });
+        // A client that dies before it takes the seat leaves the same stage behind.
+        if !restarting || told_to_stop || seat.session.client == last_client {
+            return Ok(if seat.retired && !told_to_stop && code == 128 + SIGTERM as u8 { 0 } else { code });
+        }
+        arguments = Flags::parse(&arguments).for_successor(&seat.session);
+        (project, last_client) = (seat.project, seat.session.client);
+    }
+}
+
+fn take_seat(home: &Home, settings: &Settings, plan: &Plan, project: &Path) -> Result<Seat> {
+    let name =
+        plan.name.clone().map_or_else(|| seating::generated_name(plan.role.unwrap_or(Role::Worker)), Ok)?;
+    let mut journal = Journal::<Seat>::lock(&store::seat_path(home, &name))?;
+    let before = match journal.load() {
+        Err(JournalError::Damaged { .. }) => None,
+        loaded => loaded?,
+    };
+    if before.as_ref().is_some_and(|seat| seat.is_live() || seat.wrapper().is_some()) {
+        bail!("seat {name} is in use. Choose another --name, or run `tokenstile seat retire {name}` first");
+    }
+    let role = plan.role.or(before.as_ref().map(|seat| seat.role)).unwrap_or(Role::Worker);
+    let mut seat = before.unwrap_or_else(|| Seat::new(name, None, project.to_owned()));
+    let work_item = plan.work_item.as_deref().map(|item| text::printable(&text::clip(item.trim(), 200)));
+    let elsewhere = !seat.project.starts_with(project) && !project.starts_with(&seat.project);
+    // A brief that is still owed belongs to the work that it was written for.
+    if elsewhere || work_item.is_some() && work_item != seat.work.item {
+        seat.session.restart.give_up();
+        (seat.work, seat.delivery) = (Work::on(work_item), None);
+    }
+    let is_users = window::is_users(home, &Flags::parse(&plan.arguments), project);
+    let enforcing = settings.get(&MODE)? != Some(Mode::Observe);
+    let window = window::wanted(&Limits::of(role, settings)).filter(|_| enforcing && !is_users);
+    if let Some(failure) = settings.take_passed_over().pop() {
+        return Err(failure.into());
+    }
+    let wrapper =
+        Process::find(std::process::id().cast_signed()).context("cannot read this process's start time")?;
+    let lead = plan.lead.clone().or_else(|| store::name_of(home, &env::shell_session()?));
+    (seat.role, seat.assigned, seat.launch) = (role, true, Some(Launch { wrapper, lead, window }));
+    journal.save(&seat)?;
+    Ok(seat)
+}
+
+/// The terminal sends its own signals to the client too. Those meant for us alone are passed on.
+fn run(command: &mut Command, signals: &mut Signals) -> Result<(ExitStatus, bool)> {
+    let mut child = command.spawn().with_context(|| format!("cannot start {}", client::PROGRAM))?;
+    let mut told_to_stop = false;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok((status, told_to_stop));
+        }
+        for signal in signals.wait().filter(|signal| [SIGHUP, SIGTERM].contains(signal)) {
+            told_to_stop = true;
+            kill_process(Pid::from_child(&child), if signal == SIGHUP { Signal::HUP } else { Signal::TERM })
+                .ok();
+        }
+    }
+}

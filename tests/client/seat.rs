@@ -1,1 +1,0 @@
-//! Seat budgets and fresh restarts, with the real client.
