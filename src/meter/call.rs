@@ -27,6 +27,21 @@ impl Usage {
     pub fn charge(&self) -> Tokens {
         self.context() + self.output
     }
+
+    /// Applies `combine` to each kind of token.
+    pub fn zip(self, other: Self, combine: impl Fn(Tokens, Tokens) -> Tokens) -> Self {
+        Self {
+            input: combine(self.input, other.input),
+            cache_write: combine(self.cache_write, other.cache_write),
+            cache_read: combine(self.cache_read, other.cache_read),
+            output: combine(self.output, other.output),
+        }
+    }
+
+    /// `key` followed by the prompt's three counts, which every line of a response shares.
+    pub fn prompt_key(&self, key: Key) -> Key {
+        [self.input, self.cache_write, self.cache_read].iter().fold(key, |key, n| key.and(n.0.to_le_bytes()))
+    }
 }
 
 fn null_is_zero<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Tokens, D::Error> {

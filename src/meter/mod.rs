@@ -2,10 +2,12 @@
 
 mod call;
 pub mod claude;
+pub mod codex;
 pub mod follow;
 pub mod history;
 pub mod latest;
 pub mod layout;
 pub mod queue;
+pub mod scan;
 
 pub use call::{Call, Usage};

@@ -1,0 +1,170 @@
+//! A file's lines, straight from one reused buffer.
+
+use std::fs::{File, Metadata};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::ControlFlow;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use ruzstd::decoding::StreamingDecoder;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Key;
+use crate::meter::scan::Scanner;
+
+/// Small enough to stay in a core's cache between the copy and the scan.
+const CHUNK: usize = 128 * 1024;
+/// No API message comes near this.
+const LONGEST_LINE: usize = 1024 * 1024 * 1024;
+/// How much text before a position is checked for a rewrite in place.
+const ANCHOR: u64 = 512;
+
+#[derive(Default)]
+pub struct Buffer(Vec<u8>);
+
+/// Changes whenever a file does. The inode's change time cannot be set back, as `mtime` can.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    changed: (i64, i64),
+    inode: u64,
+    pub length: u64,
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        Self { changed: (file.ctime(), file.ctime_nsec()), inode: file.ino(), length: file.len() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// The file as it was when it was last read to its end.
+    pub stamp: Option<Stamp>,
+    changed: (i64, i64),
+    offset: u64,
+    anchor: Option<Key>,
+}
+
+impl Position {
+    pub fn is_after(&self, other: &Self) -> bool {
+        (self.changed, self.offset) > (other.changed, other.offset)
+    }
+}
+
+pub struct Open {
+    file: File,
+    stamp: Stamp,
+    compressed: bool,
+}
+
+impl Open {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        let compressed = path.extension().is_some_and(|end| end == "zst");
+        Ok(Self { stamp: Stamp::from(&file.metadata()?), file, compressed })
+    }
+
+    /// Whether the file has only grown since `position`.
+    pub fn continues(&self, position: &Position) -> bool {
+        let grew = position.stamp.is_none_or(|then| self.stamp.length > then.length);
+        *position == Position::default()
+            || grew && position.anchor.is_some() && self.anchor(position.offset) == position.anchor
+    }
+
+    fn anchor(&self, offset: u64) -> Option<Key> {
+        let bytes = &mut [0; ANCHOR as usize][..offset.min(ANCHOR) as usize];
+        self.file.read_exact_at(bytes, offset - bytes.len() as u64).ok().filter(|()| !self.compressed)?;
+        Some(Key(self.stamp.inode).and(bytes))
+    }
+
+    pub fn read(
+        &self,
+        position: &mut Position,
+        buffer: &mut Buffer,
+        mut progress: impl FnMut(u64) -> ControlFlow<()>,
+        mut each: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        let mut lines = Lines { buffer: &mut buffer.0, held: 0, offset: position.offset };
+        let mut read_all = || {
+            if self.compressed {
+                // Frames may follow one another, and a line may span two.
+                let mut frames = BufReader::new(&self.file);
+                while !frames.fill_buf()?.is_empty() {
+                    let frame = StreamingDecoder::new(&mut frames).map_err(io::Error::other)?;
+                    lines.pour(frame, &mut |_| ControlFlow::Continue(()), &mut each)?;
+                }
+                let _ = progress(self.stamp.length);
+            } else {
+                if lines.offset > 0 {
+                    (&self.file).seek(SeekFrom::Start(lines.offset))?;
+                }
+                let unread = (&self.file).take(self.stamp.length.saturating_sub(lines.offset));
+                if !lines.pour(unread, &mut progress, &mut each)? {
+                    return Ok(false);
+                }
+            }
+            lines.finish(&mut each);
+            Ok(true)
+        };
+        let ended: io::Result<bool> = read_all();
+        let (stamp, offset) = (matches!(ended, Ok(true)).then_some(self.stamp), lines.offset);
+        *position = Position { stamp, changed: self.stamp.changed, offset, anchor: self.anchor(offset) };
+        if buffer.0.len() > CHUNK {
+            *buffer = Buffer::default();
+        }
+        ended.map(drop)
+    }
+}
+
+struct Lines<'a> {
+    buffer: &'a mut Vec<u8>,
+    /// The length of the unfinished line at the front of the buffer.
+    held: usize,
+    offset: u64,
+}
+
+impl Lines<'_> {
+    /// Whether the input ended before `progress` stopped it.
+    fn pour(
+        &mut self,
+        mut input: impl Read,
+        progress: &mut impl FnMut(u64) -> ControlFlow<()>,
+        each: &mut impl FnMut(&[u8]),
+    ) -> io::Result<bool> {
+        loop {
+            if self.held > LONGEST_LINE {
+                return Err(io::Error::other("a line is over the limit of 1 GiB"));
+            }
+            if self.buffer.len() < self.held + CHUNK / 2 {
+                self.buffer.resize(self.held + CHUNK, 0);
+            }
+            let room = self.buffer.len().min(self.held + CHUNK);
+            let gained = input.read(&mut self.buffer[self.held..room])?;
+            if gained == 0 {
+                return Ok(true);
+            }
+            let (end, mut start) = (self.held + gained, 0);
+            for newline in memchr::memchr_iter(b'\n', &self.buffer[self.held..end]) {
+                each(&self.buffer[start..self.held + newline]);
+                start = self.held + newline + 1;
+            }
+            if start > 0 {
+                self.buffer.copy_within(start..end, 0);
+            }
+            (self.held, self.offset) = (end - start, self.offset + start as u64);
+            if progress(gained as u64).is_break() {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// A last line with no newline counts if it is whole; if not, it is left for next time.
+    fn finish(&mut self, each: &mut impl FnMut(&[u8])) {
+        let last = &self.buffer[..self.held];
+        let mut json = Scanner::new(last);
+        if json.peek() == b'{' && !json.raw().is_empty() {
+            each(last);
+            self.offset += self.held as u64;
+        }
+    }
+}
