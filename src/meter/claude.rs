@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
+pub use record::usage;
 pub(super) use record::{Kind, Record};
 
 use super::scan::{Quoted, Scanner, word};
@@ -67,7 +68,10 @@ impl<'a> Record<'a> {
             match word(iteration.text_at(&["type"])) {
                 _ if usage.charge().is_zero() => {}
                 b"advisor_message" | b"compaction" => {
-                    extra(Call { key: key.and(position.to_le_bytes()), usage }, iteration.text_at(&["model"]));
+                    extra(
+                        Call { key: key.and(position.to_le_bytes()), usage },
+                        iteration.text_at(&["model"]),
+                    );
                 }
                 _ => size = usage,
             }
@@ -96,7 +100,9 @@ impl<'a> Record<'a> {
                         while is_object && let Some(key) = json.key() {
                             match key {
                                 b"command" => command = json.text(),
-                                b"run_in_background" => background = matches!(json.raw(), b"true" | b"\"true\""),
+                                b"run_in_background" => {
+                                    background = matches!(json.raw(), b"true" | b"\"true\"")
+                                }
                                 _ => json.skip(),
                             }
                         }
@@ -139,7 +145,8 @@ pub(super) fn agent_result(line: &[u8]) -> Option<AgentResult<'_>> {
 
 /// When the count of a `cost-state` line began, and its total over all models.
 pub(super) fn closing(line: &[u8]) -> Option<(u64, Tokens)> {
-    const KINDS: [&str; 4] = ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"];
+    const KINDS: [&str; 4] =
+        ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"];
     let (mut models, mut total) = (Scanner::new(line).find(&["modelUsage"])?, Tokens::ZERO);
     models.object().then_some(())?;
     while models.key().is_some() {
@@ -156,7 +163,8 @@ mod tests {
 
     fn line(input: &[u8]) -> Vec<u8> {
         let head = br#"{"message":{"id":"m","role":"assistant","content":[{"type":"tool_use","id":"t","name":"Bash","input":"#;
-        let tail = br#"}],"stop_reason":null,"usage":{"input_tokens":3,"output_tokens":4}},"type":"assistant"}"#;
+        let tail =
+            br#"}],"stop_reason":null,"usage":{"input_tokens":3,"output_tokens":4}},"type":"assistant"}"#;
         [head, input, tail, b"\r\n"].concat()
     }
 

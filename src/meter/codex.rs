@@ -47,11 +47,21 @@ pub enum Line<'a> {
     Meta(Meta<'a>),
     Response(Response<'a>),
     /// A `token_count`: all that older clients wrote. It is re-sent and replayed, so it is no bill.
-    Counter { total: Option<Usage>, last: Option<Usage>, limits: [Option<Limit>; 2] },
-    Turn { id: Option<Cow<'a, str>>, model: Option<Cow<'a, str>> },
+    Counter {
+        total: Option<Usage>,
+        last: Option<Usage>,
+        limits: [Option<Limit>; 2],
+    },
+    Turn {
+        id: Option<Cow<'a, str>>,
+        model: Option<Cow<'a, str>>,
+    },
     Prompt(Cow<'a, str>),
     /// A shell command, as the model asked for it or as it `ran`.
-    Command { text: Cow<'a, str>, ran: bool },
+    Command {
+        text: Cow<'a, str>,
+        ran: bool,
+    },
     /// The native sleep tool, or a timer in a JavaScript cell.
     Sleep,
     Compacted,
@@ -94,7 +104,9 @@ fn matters(kind: &[u8], payload: Scanner) -> bool {
     let inner = || word(payload.text_at(&["type"]));
     match kind {
         b"session_meta" | b"token_usage_record" | b"turn_context" | b"compacted" => true,
-        b"event_msg" => matches!(inner(), b"token_count" | b"task_started" | b"user_message" | b"item_completed"),
+        b"event_msg" => {
+            matches!(inner(), b"token_count" | b"task_started" | b"user_message" | b"item_completed")
+        }
         b"response_item" => matches!(inner(), b"function_call" | b"custom_tool_call" | b"local_shell_call"),
         _ => false,
     }
@@ -102,11 +114,13 @@ fn matters(kind: &[u8], payload: Scanner) -> bool {
 
 fn read<'a>(kind: &[u8], payload: Scanner<'a>) -> Option<Line<'a>> {
     let text = |path: &[&str]| payload.text_at(path).map(Quoted::decode);
-    let inner = if matches!(kind, b"event_msg" | b"response_item") { word(payload.text_at(&["type"])) } else { kind };
+    let inner =
+        if matches!(kind, b"event_msg" | b"response_item") { word(payload.text_at(&["type"])) } else { kind };
     Some(match inner {
         b"session_meta" => Line::Meta(meta(payload)?),
         b"token_usage_record" => {
-            let (thread, usage) = (text(&["thread_id"]).unwrap_or_default(), usage(&mut payload.find(&["usage"])?)?);
+            let (thread, usage) =
+                (text(&["thread_id"]).unwrap_or_default(), usage(&mut payload.find(&["usage"])?)?);
             let id = payload.text_at(&["response_id"]).map_or(payload.rest(), Quoted::bytes);
             let call = Call { key: Key::of(&*thread).and(id), usage };
             Line::Response(Response { call, thread, model: text(&["model"]) })
@@ -117,14 +131,20 @@ fn read<'a>(kind: &[u8], payload: Scanner<'a>) -> Option<Line<'a>> {
         b"user_message" => Line::Prompt(text(&["message"]).unwrap_or_default()),
         b"compacted" => Line::Compacted,
         b"item_completed" => match word(payload.text_at(&["item", "type"])) {
-            b"CommandExecution" => Line::Command { text: script(payload.find(&["item", "command"])?)?, ran: true },
+            b"CommandExecution" => {
+                Line::Command { text: script(payload.find(&["item", "command"])?)?, ran: true }
+            }
             b"UserMessage" => {
                 let mut blocks = payload.find(&["item", "content"])?.items();
-                Line::Prompt(blocks.find_map(|block| block.text_at(&["text"])).map(Quoted::decode).unwrap_or_default())
+                Line::Prompt(
+                    blocks.find_map(|block| block.text_at(&["text"])).map(Quoted::decode).unwrap_or_default(),
+                )
             }
             _ => return None,
         },
-        b"local_shell_call" => Line::Command { text: script(payload.find(&["action", "command"])?)?, ran: false },
+        b"local_shell_call" => {
+            Line::Command { text: script(payload.find(&["action", "command"])?)?, ran: false }
+        }
         b"function_call" | b"custom_tool_call" => match word(payload.text_at(&["name"])) {
             b"sleep" => Line::Sleep,
             b"exec" if text(&["input"])?.contains("setTimeout(") => Line::Sleep,

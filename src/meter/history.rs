@@ -19,6 +19,7 @@ use crate::clock::Time;
 use crate::host::Host;
 use crate::ids::Key;
 use crate::notice::WakeSource;
+use crate::wait;
 
 /// Raised when the readers would find something new in old files, which are then read again.
 const READER: u32 = 1;
@@ -86,6 +87,11 @@ pub enum Moment {
     Wake(WakeSource),
     Compaction,
     Sleep,
+}
+
+/// The guard lets a short sleep pass, but a series of them is still a call per look.
+fn sleeps(command: &str) -> bool {
+    wait::is_foreground_wait(command) || wait::classify::pauses(command)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -174,7 +180,9 @@ impl Findings {
             }
             let known: std::collections::HashSet<Key> = thread.marks.iter().map(|mark| mark.key).collect();
             thread.marks.extend(old.marks.into_iter().filter(|mark| !known.contains(&mark.key)));
-            thread.closings.retain(|new| !old.closings.iter().any(|old| (old.count, old.total) == (new.count, new.total)));
+            thread.closings.retain(|new| {
+                !old.closings.iter().any(|old| (old.count, old.total) == (new.count, new.total))
+            });
             thread.closings.splice(..0, old.closings);
             thread.agent_type = thread.agent_type.take().or(old.agent_type);
             thread.branched |= old.branched;
@@ -207,7 +215,12 @@ impl History {
             Host::Claude => Reader::Claude(claude::Reader::default()),
             Host::Codex => Reader::Codex(codex::Reader::default()),
         };
-        Self { findings: Findings::default(), position: lines::Position::default(), reader, reader_version: READER }
+        Self {
+            findings: Findings::default(),
+            position: lines::Position::default(),
+            reader,
+            reader_version: READER,
+        }
     }
 
     pub fn host(&self) -> Host {
@@ -221,6 +234,11 @@ impl History {
         self.position.stamp == Some(stamp) && self.reader_version == READER
     }
 
+    /// Makes the next update read the whole file, and keep the texts behind its marks.
+    pub fn gather_texts(&mut self) {
+        self.findings.texts = Some(HashMap::new());
+    }
+
     /// Reads what the file has gained, or all of it if it was rewritten. `progress` hears of each
     /// stretch of bytes and may stop the reading. What was read before an error is kept.
     pub fn update(
@@ -230,17 +248,22 @@ impl History {
         progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> io::Result<()> {
         let file = lines::Open::new(path)?;
-        let resumes = self.reader_version == READER && file.continues(&self.position);
+        let texts = self.findings.texts.take();
+        let resumes = self.reader_version == READER && texts.is_none() && file.continues(&self.position);
         let earlier = (!resumes).then(|| std::mem::replace(self, Self::new(self.host())).findings);
         let Self { findings, position, reader, .. } = self;
+        findings.texts = texts;
         let result = match reader {
             Reader::Claude(reader) => {
                 let session = claude::session_of(path);
-                let result = file.read(position, buffer, progress, |line| reader.read(line, &session, findings));
+                let result =
+                    file.read(position, buffer, progress, |line| reader.read(line, &session, findings));
                 claude::name_agent(path, findings);
                 result
             }
-            Reader::Codex(reader) => file.read(position, buffer, progress, |line| reader.read(line, path, findings)),
+            Reader::Codex(reader) => {
+                file.read(position, buffer, progress, |line| reader.read(line, path, findings))
+            }
         };
         if let Some(earlier) = earlier {
             findings.keep(earlier);

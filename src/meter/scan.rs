@@ -250,7 +250,8 @@ fn short_string_end(line: &[u8], start: usize) -> Option<usize> {
 
 fn string_end(line: &[u8], start: usize) -> usize {
     let text = &line[start..];
-    let escaped = |quote: usize| text[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    let escaped =
+        |quote: usize| text[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
     memchr::memchr_iter(b'"', text).find(|quote| !escaped(*quote)).map_or(BROKEN, |quote| start + quote + 1)
 }
 
@@ -263,7 +264,8 @@ mod tests {
 
     fn any_json() -> impl Strategy<Value = Value> {
         let text = r#"[a"\\{}\[\],:\n é]{0,70}"#;
-        let leaf = prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::from), text.prop_map(Value::from)];
+        let leaf =
+            prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::from), text.prop_map(Value::from)];
         leaf.prop_recursive(3, 16, 4, move |inner| {
             prop_oneof![
                 prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
@@ -292,7 +294,9 @@ mod tests {
 
     #[test]
     fn counts_of_odd_types() {
-        for (written, count) in [("12", 12), ("12.0", 12), ("\"12\"", 12), ("1e3", 1000), ("-5", 0), ("null", 0), ("{}", 0)] {
+        for (written, count) in
+            [("12", 12), ("12.0", 12), ("\"12\"", 12), ("1e3", 1000), ("-5", 0), ("null", 0), ("{}", 0)]
+        {
             assert_eq!(Scanner::new(format!("{written},").as_bytes()).tokens(), Tokens(count), "{written}");
         }
     }

@@ -1,10 +1,28 @@
+//! `usage`, `replay` and `statusline`.
+
+mod export;
+mod select;
+mod statusline;
+mod table;
+mod text;
+mod usage;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Report the tokens that Claude Code and Codex have spent
+    Usage(usage::Args),
+    /// Print one line for Claude Code's status line, from the JSON on stdin
+    Statusline(statusline::Args),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Usage(args) => args.run(),
+            Self::Statusline(args) => args.run(),
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }

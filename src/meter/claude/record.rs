@@ -93,7 +93,9 @@ impl<'a> Record<'a> {
                 }
                 b"attachment" if is_other_than(json, b"model_call") => return Kind::Other,
                 b"attachment" => inner = self.model_call(Scanner::new(json.raw())),
-                b"data" if is_other_than(json, b"agent_progress") && kind != Kind::Response => return Kind::Other,
+                b"data" if is_other_than(json, b"agent_progress") && kind != Kind::Response => {
+                    return Kind::Other;
+                }
                 b"data" => inner = self.echo(Scanner::new(json.raw())),
                 b"subtype" => inner = (word(json.text()) == b"compact_boundary").then_some(Kind::Compacted),
                 b"uuid" => self.uuid = json.text(),
@@ -115,7 +117,9 @@ impl<'a> Record<'a> {
             return Kind::Damaged;
         }
         match inner.unwrap_or(kind) {
-            Kind::Response | Kind::Echo | Kind::CompactionCame if self.usage.charge().is_zero() => Kind::Other,
+            Kind::Response | Kind::Echo | Kind::CompactionCame if self.usage.charge().is_zero() => {
+                Kind::Other
+            }
             kind => kind,
         }
     }
@@ -130,7 +134,8 @@ impl<'a> Record<'a> {
                 b"role" => role = word(json.text()),
                 b"content" if role != b"assistant" && opens_with_tool_result(*json) => return false,
                 b"content" => {
-                    let end = (leap && role == b"assistant").then(|| AFTER_CONTENT.find(json.rest())).flatten();
+                    let end =
+                        (leap && role == b"assistant").then(|| AFTER_CONTENT.find(json.rest())).flatten();
                     self.content = match end {
                         Some(bracket) => json.take(bracket + 1),
                         None => json.raw(),

@@ -4,13 +4,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Closing, Entry, Findings, Mark, Moment, Purpose, Thread, Witness};
+use super::{Closing, Entry, Findings, Mark, Moment, Purpose, Thread, Witness, sleeps};
 use crate::clock::Time;
 use crate::ids::Key;
 use crate::meter::claude::{self, Kind, Record};
 use crate::meter::scan::{Quoted, Scanner, word};
 use crate::notice::{self, WakeSource};
-use crate::wait;
 
 /// The `agentId` on every line of the compaction record, whichever thread was compacted.
 const RECORD_AGENT: &[u8] = b"model-calls";
@@ -53,7 +52,8 @@ impl Reader {
                 // Skills, reminders and hook feedback are added to a turn that is already running.
                 if agent_of(&record).is_none() && (!record.meta || record.turn_origin.is_some()) {
                     let text = record.prompt();
-                    let key = self.mark(&record, Moment::Wake(wake_source(&record, &text)), session, findings);
+                    let key =
+                        self.mark(&record, Moment::Wake(wake_source(&record, &text)), session, findings);
                     findings.note_text(key, &text);
                 }
             }
@@ -64,7 +64,8 @@ impl Reader {
                 }
             }
             Kind::Closing => {
-                let closing = claude::closing(line).map(|(count, total)| Closing { at: self.latest, count, total });
+                let closing =
+                    claude::closing(line).map(|(count, total)| Closing { at: self.latest, count, total });
                 findings.thread(session, None).closings.extend(closing);
             }
         }
@@ -95,7 +96,7 @@ impl Reader {
         });
         entry.context = size.context();
         record.foreground_commands(|key, command| {
-            if wait::is_foreground_wait(command) {
+            if sleeps(command) {
                 let sleep = Mark { key, at, moment: Moment::Sleep, copied: record.copied() };
                 thread_of(record, session, findings).marks.push(sleep);
                 findings.note_text(key, command);
@@ -107,7 +108,9 @@ impl Reader {
         match thread.calls.last_mut() {
             Some(last) if last.key == entry.key => last.raise(&entry),
             // A gateway may open a stream with an estimate of the prompt and correct it at the end.
-            Some(last) if continues && last.message == message && !last.has_request_id && !entry.has_request_id => {
+            Some(last)
+                if continues && last.message == message && !last.has_request_id && !entry.has_request_id =>
+            {
                 *last = Entry { at: last.at, ..entry };
             }
             _ => thread.calls.push(entry),
@@ -129,7 +132,8 @@ impl Reader {
         thread.agent_type = result.agent_type.map(|name| name.decode().into_owned());
         let (key, model) = (result.last_call.prompt_key(Key::of(agent)), thread.calls.last()?.model);
         let entry = Entry::new(key, self.time(result.timestamp), result.last_call, model);
-        (!entry.usage.charge().is_zero()).then(|| thread.calls.push(Entry { witness: Witness::AgentResult, ..entry }))
+        (!entry.usage.charge().is_zero())
+            .then(|| thread.calls.push(Entry { witness: Witness::AgentResult, ..entry }))
     }
 
     fn mark(&mut self, record: &Record, moment: Moment, session: &[u8], findings: &mut Findings) -> Key {
@@ -167,7 +171,13 @@ fn wake_source(record: &Record, text: &str) -> WakeSource {
 /// For lines that name no session.
 pub fn session_of(path: &Path) -> String {
     let subagents = path.ancestors().find(|dir| dir.ends_with("subagents"));
-    subagents.and_then(Path::parent).unwrap_or(path).file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    subagents
+        .and_then(Path::parent)
+        .unwrap_or(path)
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// An agent's type is in a file beside its transcript.

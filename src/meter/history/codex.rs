@@ -4,13 +4,13 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Entry, Findings, Mark, Moment, Purpose, Thread};
+use super::{Counts, Entry, Findings, Mark, Moment, Purpose, Thread, sleeps};
 use crate::amount::Tokens;
 use crate::clock::{Span, Time};
 use crate::ids::Key;
 use crate::meter::Usage;
 use crate::meter::codex::{self, Line, Meta};
-use crate::{notice, wait};
+use crate::notice;
 
 /// A parent's history is replayed in one burst, and no real call is this quick.
 const BURST_GAP: Span = Span::seconds(1);
@@ -59,7 +59,7 @@ impl Reader {
         let own = self.replay == Replay::Over;
         let (moment, words) = match line {
             Line::Prompt(words) if own => (Moment::Wake(notice::wake_source(&words)), words),
-            Line::Command { text, ran } if own && ran == self.paginated && wait::is_foreground_wait(&text) => {
+            Line::Command { text, ran } if own && ran == self.paginated && sleeps(&text) => {
                 (Moment::Sleep, text)
             }
             Line::Sleep if own => (Moment::Sleep, "".into()),
@@ -68,7 +68,9 @@ impl Reader {
         };
         let thread = self.own_thread(path, findings);
         // The counter leaves out a compaction on the server, so its record is still unmatched.
-        if let (Moment::Compaction, Previous::Record, Some(call)) = (moment, self.previous, thread.calls.last_mut()) {
+        if let (Moment::Compaction, Previous::Record, Some(call)) =
+            (moment, self.previous, thread.calls.last_mut())
+        {
             call.purpose = Purpose::Compaction;
         }
         let key = Key::of(&self.thread).and(text.trim_ascii());
@@ -84,12 +86,15 @@ impl Reader {
                 self.model = model.map_or_else(|| std::mem::take(&mut self.model), Into::into);
                 // Version 7 ids sort by time, and a thread's own turns are younger than it is.
                 let dated = |id: &str| id.len() == 36 && id.as_bytes()[14] == b'7';
-                if let Some(id) = id.filter(|id| self.replay != Replay::Over && dated(id) && dated(&self.thread)) {
+                if let Some(id) =
+                    id.filter(|id| self.replay != Replay::Over && dated(id) && dated(&self.thread))
+                {
                     self.replay = if *id > *self.thread { Replay::Over } else { Replay::UntilOwnTurn };
                 }
             }
             Line::Response(response) => {
-                let foreign = !response.thread.is_empty() && !self.thread.is_empty() && response.thread != self.thread;
+                let foreign =
+                    !response.thread.is_empty() && !self.thread.is_empty() && response.thread != self.thread;
                 let counted = self.previous == Previous::Counter && response.call.usage == self.last;
                 self.previous = if counted { Previous::Settled } else { Previous::Record };
                 if !foreign && !counted {
@@ -140,7 +145,8 @@ impl Reader {
         // After an incomplete response the total moves and `last` stays as it was.
         let usage = last.filter(|last| *last != self.last).or(rise).or(last).or(total)?;
         (self.total, self.last) = (total.unwrap_or(self.total), last.unwrap_or(usage));
-        let counts = self.previous != Previous::Record && self.replay == Replay::Over && !usage.charge().is_zero();
+        let counts =
+            self.previous != Previous::Record && self.replay == Replay::Over && !usage.charge().is_zero();
         self.previous = if counts { Previous::Counter } else { Previous::Settled };
         counts.then_some(usage)
     }

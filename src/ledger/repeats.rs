@@ -1,0 +1,154 @@
+//! Counting each call once. Forks, resumes, replays, echoes, links and backups all repeat calls.
+//!
+//! The record that stays is chosen by what the records say, so the order of reading cannot matter.
+
+use std::collections::{HashMap, HashSet};
+
+use super::book::{Book, Track};
+use crate::clock::Time;
+use crate::ids::Key;
+use crate::meter::history::{Entry, Purpose, Witness};
+
+/// No key is zero, so this marks a record to be dropped.
+const DROPPED: Key = Key(0);
+
+/// Where a record stands. The fields are in order of preference: a copy has its original's time, and
+/// of two unmarked copies the original is taken to be in the conversation that ended first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    subject: Key,
+    witness: Witness,
+    in_subagent: bool,
+    at: Time,
+    track_ends: Time,
+    track: usize,
+    index: usize,
+}
+
+impl Place {
+    fn new(subject: Key, witness: Witness, at: Time, (track, list): (usize, &Track), index: usize) -> Self {
+        let track_ends = list.calls.last().map_or(at, |call| call.at);
+        Self { subject, witness, in_subagent: list.agent.is_some(), at, track_ends, track, index }
+    }
+}
+
+pub fn remove(book: &mut Book) {
+    merge_agent_results(&mut book.tracks);
+    remove_marks(&mut book.tracks);
+    let tracks = &book.tracks;
+    let count = tracks.iter().map(|track| track.calls.len()).sum();
+    let repeated = Sieve::new(count, tracks.iter().flat_map(|track| &track.calls).map(|call| call.message));
+    let mut places = Vec::new();
+    for track in tracks.iter().enumerate() {
+        let suspects = track.1.calls.iter().enumerate().filter(|(_, call)| repeated.may_hold(call.message));
+        places.extend(
+            suspects.map(|(index, call)| Place::new(call.message, call.witness, call.at, track, index)),
+        );
+    }
+    places.sort_unstable();
+    for message in places.chunk_by(|a, b| a.subject == b.subject).filter(|places| places.len() > 1) {
+        merge_message(book, message);
+    }
+    book.tracks.iter_mut().for_each(|track| track.calls.retain(|call| call.key != DROPPED));
+}
+
+/// Records that share a message id are one call, unless a gateway stamps that id on every response.
+fn merge_message(book: &mut Book, places: &[Place]) {
+    let entry = |book: &Book, place: &Place| book.tracks[place.track].calls[place.index];
+    let mut in_main = places.iter().filter(|place| !place.in_subagent);
+    let only_call =
+        in_main.next().filter(|first| in_main.all(|next| entry(book, next).key == entry(book, first).key));
+    let mut kept: HashMap<Key, &Place> = HashMap::new();
+    for place in places {
+        let call = entry(book, place);
+        let prompt = call.usage.prompt_key(DROPPED);
+        let same_prompt = kept.get(&prompt).filter(|first| place.in_subagent || first.at == place.at);
+        // A side question replays the conversation under new request ids.
+        let replayed = only_call.filter(|_| place.in_subagent && call.has_request_id);
+        let same = kept.get(&call.key).or(same_prompt).copied();
+        let replayed = replayed.and_then(|original| kept.get(&entry(book, original).key).copied());
+        let Some(first) = same.or(replayed) else {
+            kept.insert(call.key, place);
+            kept.entry(prompt).or_insert(place);
+            continue;
+        };
+        if same.is_some() {
+            book.tracks[first.track].calls[first.index].raise(&call);
+        }
+        book.tracks[place.track].calls[place.index].key = DROPPED;
+        if !place.in_subagent && !first.in_subagent && first.track != place.track {
+            let parent = &mut book.sessions[place.track].parent;
+            *parent = (*parent).max(Some((call.at, first.track)));
+        }
+    }
+}
+
+/// An agent's result stands in for its last call only where that call has no other record.
+fn merge_agent_results(tracks: &mut [Track]) {
+    let is_result = |call: &Entry| call.witness == Witness::AgentResult;
+    let agents = tracks.iter().filter(|track| track.agent.is_some() && track.calls.iter().any(is_result));
+    let returned: HashSet<_> = agents.filter_map(|track| track.agent.clone()).collect();
+    let (mut with_own_file, mut echoed) = (HashSet::new(), HashSet::new());
+    let agent_of =
+        |track: &Track| track.agent.as_ref().filter(|agent| returned.contains(*agent)).map(Key::of);
+    for (agent, track) in tracks.iter().filter_map(|track| Some((agent_of(track)?, track))) {
+        for call in track.calls.iter().filter(|call| !is_result(call) && call.purpose == Purpose::Turn) {
+            match call.witness {
+                Witness::Own => with_own_file.insert(agent),
+                _ => echoed.insert(call.usage.prompt_key(agent)),
+            };
+        }
+    }
+    for track in tracks {
+        if let Some(agent) = agent_of(track) {
+            track.calls.retain(|call| {
+                !is_result(call) || !with_own_file.contains(&agent) && !echoed.contains(&call.key)
+            });
+        }
+    }
+}
+
+fn remove_marks(tracks: &mut [Track]) {
+    let count = tracks.iter().map(|track| track.marks.len()).sum();
+    let repeated = Sieve::new(count, tracks.iter().flat_map(|track| &track.marks).map(|mark| mark.key));
+    let mut places = Vec::new();
+    for track in tracks.iter().enumerate() {
+        for (index, mark) in track.1.marks.iter().enumerate().filter(|(_, mark)| repeated.may_hold(mark.key))
+        {
+            let witness = if mark.copied { Witness::Copy } else { Witness::Own };
+            places.push(Place::new(mark.key, witness, mark.at, track, index));
+        }
+    }
+    places.sort_unstable();
+    for pair in places.windows(2).filter(|pair| pair[0].subject == pair[1].subject) {
+        tracks[pair[1].track].marks[pair[1].index].key = DROPPED;
+    }
+    tracks.iter_mut().for_each(|track| track.marks.retain(|mark| mark.key != DROPPED));
+}
+
+/// Holds every key that came twice, and a few that did not. It spares sorting the great majority.
+struct Sieve(Vec<u64>);
+
+impl Sieve {
+    fn new(count: usize, keys: impl Iterator<Item = Key>) -> Self {
+        let words = (count / 4).next_power_of_two();
+        let (mut once, mut twice) = (vec![0u64; words], Self(vec![0; words]));
+        for key in keys {
+            let (word, bits) = twice.locate(key);
+            if once[word] & bits == bits {
+                twice.0[word] |= bits;
+            }
+            once[word] |= bits;
+        }
+        twice
+    }
+
+    fn may_hold(&self, key: Key) -> bool {
+        let (word, bits) = self.locate(key);
+        self.0[word] & bits == bits
+    }
+
+    fn locate(&self, Key(key): Key) -> (usize, u64) {
+        (key as usize & (self.0.len() - 1), 1 << (key >> 58) | 1 << (key >> 52 & 63) | 1 << (key >> 46 & 63))
+    }
+}
