@@ -56,12 +56,18 @@ impl Generator {
             }
             (text, starts)
         };
-        Self { random: Rng::with_seed(1), texts: [CODE, PROSE].map(escaped), clock: 0, corpus: Corpus::default() }
+        Self {
+            random: Rng::with_seed(1),
+            texts: [CODE, PROSE].map(escaped),
+            clock: 0,
+            corpus: Corpus::default(),
+        }
     }
 
     /// Log-normal, with this median and 90th percentile.
     fn draw(&mut self, median: f64, p90: f64, most: u64) -> u64 {
-        let normal = (-2.0 * (1.0 - self.random.f64()).ln()).sqrt() * (std::f64::consts::TAU * self.random.f64()).cos();
+        let normal = (-2.0 * (1.0 - self.random.f64()).ln()).sqrt()
+            * (std::f64::consts::TAU * self.random.f64()).cos();
         ((median * ((p90 / median).ln() / 1.2816 * normal).exp()) as u64).clamp(1, most)
     }
 
@@ -85,7 +91,8 @@ impl Generator {
     }
 
     fn begin_session(&mut self) {
-        self.clock = jiff::Timestamp::now().as_millisecond() as u64 - self.random.u64(30_000_000..DAYS * 86_400_000);
+        self.clock =
+            jiff::Timestamp::now().as_millisecond() as u64 - self.random.u64(30_000_000..DAYS * 86_400_000);
     }
 
     fn command(&mut self) -> String {
@@ -142,26 +149,56 @@ impl Generator {
             if turn_over {
                 let (text, pause) = (self.text(1, 120.0, 900.0), self.draw(90e3, 900e3, 4_000_000));
                 let text = match self.random.u32(..5) {
-                    0 => format!("<task-notification>\\n<task-id>b{}</task-id>\\n<status>completed</status>\\n<summary>Background command completed</summary>\\n</task-notification>", self.id("", 8)),
+                    0 => format!(
+                        "<task-notification>\\n<task-id>b{}</task-id>\\n<status>completed</status>\\n<summary>Background command completed</summary>\\n</task-notification>",
+                        self.id("", 8)
+                    ),
                     _ => text,
                 };
-                push(self, format!(r#""promptId":"{turn}","type":"user","message":{{"role":"user","content":"{text}"}}"#), pause, String::new());
+                push(
+                    self,
+                    format!(
+                        r#""promptId":"{turn}","type":"user","message":{{"role":"user","content":"{text}"}}"#
+                    ),
+                    pause,
+                    String::new(),
+                );
             }
             turn_over = self.random.u32(..12) == 0;
             if self.random.u32(..70) == 0 {
                 (cached, written) = (0, cached + written);
             }
-            let (message, request, output) = (self.id("msg_01", 22), self.id("req_01", 22), self.draw(282.0, 1705.0, 30_000));
+            let (message, request, output) =
+                (self.id("msg_01", 22), self.id("req_01", 22), self.draw(282.0, 1705.0, 30_000));
             let (tool, stop) = (self.id("toolu_01", 22), if turn_over { "end_turn" } else { "tool_use" });
-            let counts = format!(r#""input_tokens":3,"cache_creation_input_tokens":{written},"cache_read_input_tokens":{cached},"output_tokens":{output}"#);
-            let lifetimes = format!(r#""cache_creation":{{"ephemeral_1h_input_tokens":{written},"ephemeral_5m_input_tokens":0}}"#);
-            let blocks = [1, 2, 3, 5][[46, 79, 97].partition_point({ let roll = self.random.u32(..100); move |limit| *limit <= roll })];
+            let counts = format!(
+                r#""input_tokens":3,"cache_creation_input_tokens":{written},"cache_read_input_tokens":{cached},"output_tokens":{output}"#
+            );
+            let lifetimes = format!(
+                r#""cache_creation":{{"ephemeral_1h_input_tokens":{written},"ephemeral_5m_input_tokens":0}}"#
+            );
+            let blocks = [1, 2, 3, 5][[46, 79, 97].partition_point({
+                let roll = self.random.u32(..100);
+                move |limit| *limit <= roll
+            })];
             for left in (0..blocks).rev() {
                 let block = match (left, turn_over, self.random.u32(..10)) {
-                    (0, false, 0..5) => format!(r#"{{"type":"tool_use","id":"{tool}","name":"Bash","input":{{"command":{},"description":"Check the state of the work"}},"caller":{{"type":"direct"}}}}"#, self.command()),
-                    (0, false, _) => format!(r#"{{"type":"tool_use","id":"{tool}","name":"Edit","input":{{"file_path":"{cwd}/src/reader.rs","old_string":"{}","new_string":"{}"}},"caller":{{"type":"direct"}}}}"#, self.text(0, 170.0, 1000.0), self.text(0, 350.0, 2300.0)),
-                    (0 | 1, _, 0..6) | (0, ..) => format!(r#"{{"type":"text","text":"{}"}}"#, self.text(1, 200.0, 1500.0)),
-                    _ => format!(r#"{{"type":"thinking","thinking":"","signature":"{}"}}"#, { let length = self.draw(1100.0, 4800.0, 60_000) as usize; self.id("E", 63).repeat(length / 64 + 1) }),
+                    (0, false, 0..5) => format!(
+                        r#"{{"type":"tool_use","id":"{tool}","name":"Bash","input":{{"command":{},"description":"Check the state of the work"}},"caller":{{"type":"direct"}}}}"#,
+                        self.command()
+                    ),
+                    (0, false, _) => format!(
+                        r#"{{"type":"tool_use","id":"{tool}","name":"Edit","input":{{"file_path":"{cwd}/src/reader.rs","old_string":"{}","new_string":"{}"}},"caller":{{"type":"direct"}}}}"#,
+                        self.text(0, 170.0, 1000.0),
+                        self.text(0, 350.0, 2300.0)
+                    ),
+                    (0 | 1, _, 0..6) | (0, ..) => {
+                        format!(r#"{{"type":"text","text":"{}"}}"#, self.text(1, 200.0, 1500.0))
+                    }
+                    _ => format!(r#"{{"type":"thinking","thinking":"","signature":"{}"}}"#, {
+                        let length = self.draw(1100.0, 4800.0, 60_000) as usize;
+                        self.id("E", 63).repeat(length / 64 + 1)
+                    }),
                 };
                 let response = format!(
                     r#""message":{{"model":"claude-opus-4-6","id":"{message}","type":"message","role":"assistant","content":[{block}],"stop_reason":"{stop}","stop_sequence":null,"stop_details":null,"usage":{{{counts},"server_tool_use":{{"web_search_requests":0,"web_fetch_requests":0}},"service_tier":"standard",{lifetimes},"inference_geo":"","iterations":[{{{counts},{lifetimes},"type":"message"}}],"speed":"standard"}}}},"requestId":"{request}","type":"assistant""#
@@ -171,12 +208,28 @@ impl Generator {
             }
             if !turn_over {
                 let output = self.text(0, 480.0, 4300.0);
-                let result = format!(r#""promptId":"{turn}","type":"user","message":{{"role":"user","content":[{{"tool_use_id":"{tool}","type":"tool_result","content":"{output}","is_error":false}}]}}"#);
-                push(self, result, 400, format!(r#""toolUseResult":{{"stdout":"{output}","stderr":"","interrupted":false,"isImage":false}},"sourceToolAssistantUUID":"{turn}","#));
+                let result = format!(
+                    r#""promptId":"{turn}","type":"user","message":{{"role":"user","content":[{{"tool_use_id":"{tool}","type":"tool_result","content":"{output}","is_error":false}}]}}"#
+                );
+                push(
+                    self,
+                    result,
+                    400,
+                    format!(
+                        r#""toolUseResult":{{"stdout":"{output}","stderr":"","interrupted":false,"isImage":false}},"sourceToolAssistantUUID":"{turn}","#
+                    ),
+                );
             }
             if self.random.u32(..5) < 2 {
                 let text = self.text(1, 400.0, 2600.0);
-                push(self, format!(r#""attachment":{{"type":"task_reminder","content":"{text}"}},"type":"attachment""#), 1, String::new());
+                push(
+                    self,
+                    format!(
+                        r#""attachment":{{"type":"task_reminder","content":"{text}"}},"type":"attachment""#
+                    ),
+                    1,
+                    String::new(),
+                );
             }
             if self.random.u32(..10) < 9 {
                 push(self, r#""type":"system","subtype":"turn_duration","durationMs":5120,"messageCount":12,"isMeta":false"#.into(), 1, String::new());
@@ -193,34 +246,81 @@ impl Generator {
             self.begin_session();
             let (thread, began, mut lines) = (self.uuid(), self.now(0), Vec::new());
             let mut push = |this: &mut Self, kind: &str, payload: String| {
-                lines.push(format!(r#"{{"timestamp":"{}","type":"{kind}","payload":{{{payload}}}}}"#, this.now(1_500)));
+                lines.push(format!(
+                    r#"{{"timestamp":"{}","type":"{kind}","payload":{{{payload}}}}}"#,
+                    this.now(1_500)
+                ));
             };
             let instructions = self.text(1, 20e3, 21e3);
-            push(&mut self, "session_meta", format!(r#""id":"{thread}","timestamp":"{began}","cwd":"/home/user/project","originator":"codex-tui","cli_version":"0.139.0","source":"cli","model_provider":"openai","base_instructions":{{"text":"{instructions}"}}"#));
+            push(
+                &mut self,
+                "session_meta",
+                format!(
+                    r#""id":"{thread}","timestamp":"{began}","cwd":"/home/user/project","originator":"codex-tui","cli_version":"0.139.0","source":"cli","model_provider":"openai","base_instructions":{{"text":"{instructions}"}}"#
+                ),
+            );
             let (mut cached, mut input, mut total) = (0, self.draw(12e3, 16e3, 30_000), [0; 3]);
             for index in 0..self.draw(57.0, 421.0, 426) {
                 if index % 12 == 0 {
-                    push(&mut self, "turn_context", r#""cwd":"/home/user/project","approval_policy":"never","model":"gpt-5.4""#.into());
+                    push(
+                        &mut self,
+                        "turn_context",
+                        r#""cwd":"/home/user/project","approval_policy":"never","model":"gpt-5.4""#.into(),
+                    );
                     let text = self.text(1, 120.0, 900.0);
-                    push(&mut self, "event_msg", format!(r#""type":"user_message","message":"{text}","images":[]"#));
+                    push(
+                        &mut self,
+                        "event_msg",
+                        format!(r#""type":"user_message","message":"{text}","images":[]"#),
+                    );
                 }
                 let (call, length) = (self.id("call_", 24), self.draw(2200.0, 7000.0, 60_000) as usize);
                 let thought = self.id("g", 63).repeat(length / 64 + 1);
-                push(&mut self, "response_item", format!(r#""type":"reasoning","summary":[],"content":null,"encrypted_content":"{thought}""#));
-                let arguments = serde_json::to_string(&format!(r#"{{"cmd":{},"workdir":"/home/user/project"}}"#, self.command())).unwrap();
-                push(&mut self, "response_item", format!(r#""type":"function_call","name":"exec_command","arguments":{arguments},"call_id":"{call}""#));
+                push(
+                    &mut self,
+                    "response_item",
+                    format!(
+                        r#""type":"reasoning","summary":[],"content":null,"encrypted_content":"{thought}""#
+                    ),
+                );
+                let arguments = serde_json::to_string(&format!(
+                    r#"{{"cmd":{},"workdir":"/home/user/project"}}"#,
+                    self.command()
+                ))
+                .unwrap();
+                push(
+                    &mut self,
+                    "response_item",
+                    format!(
+                        r#""type":"function_call","name":"exec_command","arguments":{arguments},"call_id":"{call}""#
+                    ),
+                );
                 let (text, output) = (self.text(0, 2500.0, 18e3), self.draw(224.0, 775.0, 20_000));
-                push(&mut self, "response_item", format!(r#""type":"function_call_output","call_id":"{call}","output":"{text}""#));
+                push(
+                    &mut self,
+                    "response_item",
+                    format!(r#""type":"function_call_output","call_id":"{call}","output":"{text}""#),
+                );
                 total = [total[0] + input, total[1] + cached, total[2] + output];
                 let [total, last] = [total, [input, cached, output]].map(|[input, cached, output]| {
                     format!(r#"{{"input_tokens":{input},"cached_input_tokens":{cached},"output_tokens":{output},"reasoning_output_tokens":0,"total_tokens":{}}}"#, input + output)
                 });
-                push(&mut self, "event_msg", format!(r#""type":"token_count","info":{{"total_token_usage":{total},"last_token_usage":{last},"model_context_window":258400}},"rate_limits":{{"limit_id":"codex","primary":{{"used_percent":12.0,"window_minutes":300,"resets_at":1792515600}},"secondary":{{"used_percent":40.0,"window_minutes":10080,"resets_at":1792915600}}}}"#));
+                push(
+                    &mut self,
+                    "event_msg",
+                    format!(
+                        r#""type":"token_count","info":{{"total_token_usage":{total},"last_token_usage":{last},"model_context_window":258400}},"rate_limits":{{"limit_id":"codex","primary":{{"used_percent":12.0,"window_minutes":300,"resets_at":1792515600}},"secondary":{{"used_percent":40.0,"window_minutes":10080,"resets_at":1792915600}}}}"#
+                    ),
+                );
                 self.corpus.calls += 1;
                 self.corpus.tokens += input + output;
                 (cached, input) = (input, input + self.draw(453.0, 3900.0, 14_000));
             }
-            let name = format!("sessions/{}/rollout-{}-{thread}.jsonl", began[..10].replace('-', "/"), began[..19].replace(':', "-"));
+            let name = format!(
+                "sessions/{}/rollout-{}-{thread}.jsonl",
+                began[..10].replace('-', "/"),
+                began[..19].replace(':', "-")
+            );
             self.save(&home.join(name), &lines);
         }
         self.corpus

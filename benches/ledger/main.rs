@@ -75,14 +75,26 @@ impl Machine {
         assert_eq!(theirs["totals"]["totalTokens"], tokens, "ccusage's total");
         let (theirs, _) = self.inspect(&peers.tokscale, &tokscale);
         let kinds = ["totalInput", "totalOutput", "totalCacheRead", "totalCacheWrite"];
-        assert_eq!(kinds.map(|kind| theirs[kind].as_u64().unwrap()).iter().sum::<u64>(), tokens, "tokscale's total");
-        let [first, ccusage, repeat, tokscale] = medians(ROUNDS, [
-            &|| self.first(),
-            &|| seconds(&mut self.command(&peers.ccusage, &ccusage)),
-            &|| self.ours(REPORT),
-            &|| seconds(&mut self.command(&peers.tokscale, &tokscale)),
-        ]);
-        let cold = format!("{}, {memory} MB | {}, {their_memory} MB | {:.1}×", ms(first), ms(ccusage), ccusage / first);
+        assert_eq!(
+            kinds.map(|kind| theirs[kind].as_u64().unwrap()).iter().sum::<u64>(),
+            tokens,
+            "tokscale's total"
+        );
+        let [first, ccusage, repeat, tokscale] = medians(
+            ROUNDS,
+            [
+                &|| self.first(),
+                &|| seconds(&mut self.command(&peers.ccusage, &ccusage)),
+                &|| self.ours(REPORT),
+                &|| seconds(&mut self.command(&peers.tokscale, &tokscale)),
+            ],
+        );
+        let cold = format!(
+            "{}, {memory} MB | {}, {their_memory} MB | {:.1}×",
+            ms(first),
+            ms(ccusage),
+            ccusage / first
+        );
         println!("| {name} | {cold} | {} | {} | {:.1}× |", ms(repeat), ms(tokscale), tokscale / repeat);
     }
 
@@ -96,17 +108,27 @@ impl Machine {
         let (calls, transcript) = &self.corpus.largest;
         let session = transcript.file_stem().unwrap().to_str();
         let with_input = |program: &str, args: &[&str], mut input: Value| {
-            (input["session_id"], input["transcript_path"], input["cwd"]) = (json!(session), json!(transcript), json!(self.home));
+            (input["session_id"], input["transcript_path"], input["cwd"]) =
+                (json!(session), json!(transcript), json!(self.home));
             fs::write(scratch.join("input"), input.to_string()).unwrap();
             let mut command = self.command(program, args);
             seconds(command.env("TOKENSTILE_CAP", "25M").stdin(File::open(scratch.join("input")).unwrap()))
         };
-        let hook = |event| with_input(env!("CARGO_BIN_EXE_tokenstile-hook"), &[], json!({"hook_event_name": event, "source": "startup"}));
-        let [end] = medians(ROUNDS, [&|| {
-            self.forget();
-            hook("SessionStart");
-            hook("SessionEnd")
-        }]);
+        let hook = |event| {
+            with_input(
+                env!("CARGO_BIN_EXE_tokenstile-hook"),
+                &[],
+                json!({"hook_event_name": event, "source": "startup"}),
+            )
+        };
+        let [end] = medians(
+            ROUNDS,
+            [&|| {
+                self.forget();
+                hook("SessionStart");
+                hook("SessionEnd")
+            }],
+        );
         println!("| The end of a session of {calls} calls | {} |", ms(end));
 
         let limit = json!({"used_percentage": 23, "resets_at": 4_000_000_000u64});
@@ -115,7 +137,12 @@ impl Machine {
             "rate_limits": {"five_hour": limit, "seven_day": limit},
         });
         let empty = empty_program(scratch);
-        let [line, empty] = medians(300, [&|| with_input(TOKENSTILE, &["statusline"], status.clone()), &|| with_input(&empty, &[], json!({}))]);
+        let [line, empty] = medians(
+            300,
+            [&|| with_input(TOKENSTILE, &["statusline"], status.clone()), &|| {
+                with_input(&empty, &[], json!({}))
+            }],
+        );
         println!("| `statusline` under a cap | {}, {:.2}× an empty Rust process |", ms(line), line / empty);
     }
 }
@@ -134,7 +161,11 @@ impl Peers {
             tokscale: binary("@tokscale/cli-linux-x64-gnu/bin/tokscale"),
         };
         if !peers.tokscale.exists() {
-            seconds(Command::new("npm").args(["install", "--no-package-lock", "--no-audit", "--no-fund"]).current_dir(&dir));
+            seconds(
+                Command::new("npm")
+                    .args(["install", "--no-package-lock", "--no-audit", "--no-fund"])
+                    .current_dir(&dir),
+            );
             // The launcher makes the native binary executable.
             seconds(Command::new(binary(".bin/ccusage")).arg("--version"));
         }
@@ -172,16 +203,26 @@ fn ms(seconds: f64) -> String {
 fn main() {
     let flag = |name: &str| std::env::args().any(|argument| argument == name);
     let bytes = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1_000u64) * 1_000_000;
-    let scratch = tempfile::Builder::new().prefix("tokenstile-bench").disable_cleanup(flag("--keep")).tempdir().unwrap();
+    let scratch = tempfile::Builder::new()
+        .prefix("tokenstile-bench")
+        .disable_cleanup(flag("--keep"))
+        .tempdir()
+        .unwrap();
     let (dir, peers) = (scratch.path(), (!flag("--alone")).then(Peers::install));
     eprintln!("generating in {}", dir.display());
-    println!("| Corpus | First report | ccusage | Ratio | Repeat | tokscale, cached | Ratio |\n|---|---|---|---|---|---|---|");
-    let claude = Machine::new(dir.join("claude"), |home| Generator::new().claude(&home.join(".claude"), bytes, None));
+    println!(
+        "| Corpus | First report | ccusage | Ratio | Repeat | tokscale, cached | Ratio |\n|---|---|---|---|---|---|---|"
+    );
+    let claude =
+        Machine::new(dir.join("claude"), |home| Generator::new().claude(&home.join(".claude"), bytes, None));
     claude.compare("Claude Code", "claude", peers.as_ref());
     if peers.is_some() {
-        let codex = Machine::new(dir.join("codex"), |home| Generator::new().codex(&home.join(".codex"), bytes / 2));
+        let codex =
+            Machine::new(dir.join("codex"), |home| Generator::new().codex(&home.join(".codex"), bytes / 2));
         codex.compare("Codex", "codex", peers.as_ref());
-        let tiny = Machine::new(dir.join("tiny"), |home| Generator::new().claude(&home.join(".claude"), bytes / 5, Some(1)));
+        let tiny = Machine::new(dir.join("tiny"), |home| {
+            Generator::new().claude(&home.join(".claude"), bytes / 5, Some(1))
+        });
         tiny.compare("Tiny files", "claude", peers.as_ref());
     }
     claude.other_commands(dir);

@@ -68,8 +68,13 @@ pub fn main() -> ExitCode {
 
 /// Every setting there is.
 pub fn all_settings() -> Vec<&'static dyn Checked> {
-    let parts =
-        [crate::budget::SETTINGS, crate::seat::SETTINGS, crate::notice::SETTINGS, crate::wait::SETTINGS];
+    let parts = [
+        crate::budget::SETTINGS,
+        crate::seat::SETTINGS,
+        crate::notice::SETTINGS,
+        crate::wait::SETTINGS,
+        crate::ledger::SETTINGS,
+    ];
     parts.concat().into_iter().chain([&MODE as &dyn Checked]).collect()
 }
 
