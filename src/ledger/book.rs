@@ -10,7 +10,7 @@ use crate::clock::Time;
 use crate::host::Host;
 use crate::ids::Key;
 use crate::meter::history::{Closing, Entry, Mark, Thread};
-use crate::seat::Role;
+use crate::seat::{Limits, Role};
 use crate::settings::Settings;
 
 /// The context budgets of sessions that sat in no seat, and of subagents.
@@ -21,8 +21,9 @@ pub struct Budgets {
 }
 
 impl Budgets {
-    pub fn from(_settings: &Settings) -> Self {
-        Self { lead: Tokens(250_000), worker: Tokens(300_000) }
+    pub fn from(settings: &Settings) -> Self {
+        let [lead, worker] = [Role::Lead, Role::Worker].map(|role| Limits::of(role, settings).budget());
+        Self { lead, worker }
     }
 }
 

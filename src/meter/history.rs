@@ -91,7 +91,9 @@ pub enum Moment {
 
 /// The guard lets a short sleep pass, but a series of them is still a call per look.
 fn sleeps(command: &str) -> bool {
-    wait::is_foreground_wait(command) || wait::classify::pauses(command)
+    let is_sleep = |words: &Vec<String>| words[0].rsplit('/').next() == Some("sleep");
+    wait::is_foreground_wait(command)
+        || command.contains("sleep ") && wait::invocations(command).iter().any(is_sleep)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
