@@ -199,7 +199,11 @@ fn broken_client_settings_stop_an_install_before_it_changes_anything() {
         said
     });
     assert!(!sandbox.path(BUNDLE).exists());
-    assert_snapshot!(said.concat(), @"");
+    assert_snapshot!(said.concat(), @r#"
+    tokenstile: nothing was changed; correct Claude Code's settings and try again: [SANDBOX]/claude/settings.json is not JSON: trailing comma at line 2 column 1
+    tokenstile: nothing was changed; correct Claude Code's settings and try again: [SANDBOX]/claude/settings.json is not a JSON object
+    tokenstile: nothing was changed; correct Claude Code's settings and try again: "env" in [SANDBOX]/claude/settings.json is not an object
+    "#);
 }
 
 #[test]
@@ -209,7 +213,12 @@ fn install_repairs_a_missing_binary_and_a_stale_bundle() {
     assert_eq!(run(sandbox.command(&cli).arg("install")).0, 0);
     fs::remove_file(cli.with_file_name("tokenstile-hook")).unwrap();
     sandbox.write(format!("{BUNDLE}/hooks/register.js"), "export const register = () => {};");
-    assert_snapshot!(findings(&sandbox), @"");
+    assert_snapshot!(findings(&sandbox), @r#"
+    problem binary: /old/tokenstile-hook is missing, so nothing is enforced
+      Run `tokenstile install`.
+    problem bundle: /claude/tokenstile/plugin/hooks/register.js is missing, edited or from another build
+      Run `tokenstile install`.
+    "#);
 
     sandbox
         .edit_json(format!("{BUNDLE}/.tokenstile-bundle.json"), |bundle| bundle["version"] = json!("0.0.1"));
@@ -225,14 +234,24 @@ fn doctor_finds_hooks_that_are_off() {
     sandbox.edit_json(SETTINGS, |settings| settings["disableAllHooks"] = json!(true));
     let project = json!({"enabledPlugins": {"tokenstile@tokenstile": false}});
     sandbox.write("project/.claude/settings.json", project.to_string());
-    assert_snapshot!(findings(&sandbox.clone().env("CLAUDE_CODE_SIMPLE", "1")), @"");
+    assert_snapshot!(findings(&sandbox.clone().env("CLAUDE_CODE_SIMPLE", "1")), @r#"
+    problem plugin: it is disabled in /project/.claude/settings.json
+      Set "tokenstile@tokenstile" to true under "enabledPlugins" there.
+    problem hooks: disableAllHooks is true in /claude/settings.json, so nothing is enforced
+      Remove that key.
+    problem hooks: CLAUDE_CODE_SIMPLE is set, so no hook runs
+      Unset it.
+    "#);
     let (code, said) = run(&mut sandbox.tokenstile(&["install"]));
     assert!(code == 1 && said.contains("disableAllHooks"), "{said}");
 
     sandbox.write("project/.claude/settings.json", r#"{"disableAllHooks": false}"#);
     assert_eq!(findings(&sandbox), "");
     sandbox.edit_json(SETTINGS, |settings| settings["model"] = json!(5));
-    assert_snapshot!(findings(&sandbox), @"");
+    assert_snapshot!(findings(&sandbox), @r#"
+    problem plugin: /claude/settings.json enables it, but Claude Code ignores that file
+      Correct the invalid value that `claude doctor` names.
+    "#);
 }
 
 #[test]
@@ -246,7 +265,12 @@ fn doctor_finds_a_double_registration() {
     }
     let hooks = json!({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "tokenstile-hook"}]}]}});
     sandbox.write("project/.claude/settings.local.json", hooks.to_string());
-    assert_snapshot!(findings(&sandbox), @"");
+    assert_snapshot!(findings(&sandbox), @r#"
+    problem plugin: it is registered twice, also as tokenstile@team
+      Run `claude plugin disable tokenstile@team`.
+    problem hooks: /project/.claude/settings.local.json also runs tokenstile-hook, so it is registered twice
+      Remove those entries from "hooks"; the plugin brings its own.
+    "#);
 }
 
 #[test]
@@ -260,7 +284,12 @@ fn doctor_finds_an_old_client() {
     run(sandbox.command("install").arg(sandbox.write("script", script)).arg(sandbox.bin().join("claude")));
     let said =
         ["2.1.99", "2.1.300", "2.2.0"].map(|version| findings(&sandbox.clone().env("VERSION", version)));
-    assert_snapshot!(said.concat(), @"");
+    assert_snapshot!(said.concat(), @r#"
+    problem client: Claude Code 2.1.99 is too old; the hooks need 2.1.286
+      Run `claude update`.
+    warning client: Claude Code 2.1.300 is older than the 2.1.330 that the mod needs; the command hooks enforce alone
+      Run `claude update`.
+    "#);
 }
 
 #[test]
@@ -269,7 +298,14 @@ fn doctor_finds_bad_settings_and_a_state_folder_that_cannot_be_written() {
     sandbox.write("project/.tokenstile.toml", "capp = \"25M\"\n");
     let state = sandbox.write("a-file", "").join("state");
     let sandbox = sandbox.env("TOKENSTILE_HOME", state).env("TOKENSTILE_MODE", "loud");
-    assert_snapshot!(findings(&sandbox), @"");
+    assert_snapshot!(findings(&sandbox), @r#"
+    problem settings: TOKENSTILE_MODE is "loud": expected one of enforce, observe
+      Correct the value.
+    problem settings: "capp" in /project/.tokenstile.toml is not a setting
+      Correct or remove it; docs/settings.md lists the keys.
+    problem state: cannot write in /a-file/state: Not a directory (os error 20)
+      Make the folder writable, or set TOKENSTILE_HOME to one that is.
+    "#);
 }
 
 #[test]

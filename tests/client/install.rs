@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Client, Mock, Plugin, Reply, Sandbox};
+use crate::support::{Client, Mock, Plugin, Reply, Sandbox, Tui};
 
 const HOW_TO_GET_IT: &str = "its program is not on PATH";
 
@@ -31,6 +31,13 @@ fn agent_ran(client: &Client, mock: &Mock) -> bool {
     turns.retain(|call| call.session == result.session);
     assert!(!turns.is_empty(), "{result:?}");
     turns.iter().any(|call| !call.is_main())
+}
+
+/// With a default mode in its settings, the client may open a dialog that offers another.
+fn interactive(client: Client) -> Tui {
+    let client = client
+        .settings(|settings| drop(settings["permissions"].as_object_mut().unwrap().remove("defaultMode")));
+    client.interactive(&["--permission-mode", "manual"])
 }
 
 /// The plugin's folders as they are in the repository, without the build output beside them.
@@ -67,9 +74,9 @@ fn bare_slash_commands_reach_the_hook_and_cost_no_request() {
     let (mock, sandbox) = (dispatcher(), Sandbox::new());
     let client = Client::new(&sandbox, &mock, Plugin::None);
     succeed(&mut sandbox.tokenstile(&["install"]));
-    let tui = client.interactive(&["--permission-mode", "manual"]);
+    let tui = interactive(client);
     tui.submit("/cap 25M");
-    tui.wait_for("admission_cap=");
+    tui.wait_for("blocked by hook");
     assert_eq!(sandbox.status(&tui.session_id())["admission_cap"], 25_000_000);
     assert!(mock.turns().is_empty());
 }
@@ -95,7 +102,9 @@ fn the_repository_and_the_bundle_are_valid_marketplaces() {
         let mut skills: Vec<_> =
             report.lines().filter_map(|line| line.split("skills: tokenstile:").nth(1)).collect();
         skills.sort();
-        assert_eq!(skills, ["budget", "cap", "fresh"]);
+        // A skill that is there but not listed in plugin.json would never load; Capy's must not.
+        let main_skill = folder.join("skill/SKILL.md").exists().then_some("tokenstile");
+        assert_eq!(skills, Vec::from_iter(["budget", "cap", "fresh"].into_iter().chain(main_skill)));
     }
 }
 
@@ -110,7 +119,7 @@ fn a_marketplace_install_with_no_binary_says_so_once_and_blocks_nothing() {
     let client = Client::new(&sandbox, &mock, Plugin::None);
     install_from_marketplace(&sandbox);
 
-    let tui = client.interactive(&["--permission-mode", "manual"]);
+    let tui = interactive(client);
     tui.submit("go");
     tui.wait_for("All done.");
     tui.wait_idle();
@@ -135,4 +144,18 @@ fn a_marketplace_install_enforces_with_the_binary_and_install_takes_it_over() {
     succeed(&mut sandbox.tokenstile(&["install"]));
     assert!(!succeed(&mut sandbox.tokenstile(&["doctor"])).contains("warning"));
     assert!(!agent_ran(&client, &mock));
+}
+
+#[test]
+fn the_plugin_adds_at_most_its_skills_line_to_a_request() {
+    let (mock, sandbox) = (Mock::start(|_| Reply::say("All done.")), Sandbox::new());
+    let [without, with] = [Plugin::None, Plugin::Mod].map(|plugin| {
+        Client::new(&sandbox, &mock, plugin).print("go", &[]);
+        let call = mock.turns().pop().unwrap();
+        let text = call.full_text();
+        let (ours, rest): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.starts_with("- tokenstile:"));
+        assert!(ours.len() <= 1, "{ours:?}");
+        (call.body["system"].clone(), call.body["tools"].clone(), rest.join("\n"))
+    });
+    assert_eq!(without, with);
 }
