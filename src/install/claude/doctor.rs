@@ -95,8 +95,9 @@ fn registration(claude: &Claude, client: &Client, files: &[SettingsFile]) -> Res
 
 fn not_loading(plugin: &Plugin, files: &[SettingsFile]) -> Option<Check> {
     if let Some(error) = plugin.errors.first() {
-        let error = clip(error.lines().next().unwrap_or_default(), 200);
-        return Some(Check::problem("plugin", format!("Claude Code cannot load it: {error}"), RUN_INSTALL));
+        let error = error.split_whitespace().collect::<Vec<_>>().join(" ");
+        let detail = format!("Claude Code cannot load it: {}", clip(&error, 160));
+        return Some(Check::problem("plugin", detail, "Run `claude update`, then `tokenstile install`."));
     }
     let (detail, repair) = match deciding(files, &format!("/enabledPlugins/{}", plugin.id)) {
         _ if plugin.enabled => return None,
