@@ -17,9 +17,10 @@ use super::bundle::{self, Manifest};
 use super::sample::Sample;
 use super::{Check, Installed, Installer};
 use crate::settings::Settings;
+use crate::store::Home;
 use crate::{env, seat};
 use client::{Client, NAME};
-use receipt::{Env, Receipt};
+use receipt::{Keys, Receipt};
 use settings_file::SettingsFile;
 
 const GET_CLIENT: &str = "Install Claude Code, so that `claude` is on PATH, then run `tokenstile install`.";
@@ -73,25 +74,31 @@ impl Claude {
         registered?;
         let mut done = vec![format!("Registered it with Claude Code {}.", client.version()?)];
 
-        let env = wanted_env(settings, &receipt);
-        if env != receipt.env_in(&settings.value) {
-            settings.save(|settings| receipt.set_env(settings, &Env::new()))?;
-            receipt.env = env;
-            receipt.write(&self.receipt_path())?;
-            settings.save(|settings| receipt.set_env(settings, &receipt.env))?;
+        let wanted = wanted_keys(settings, &receipt);
+        if wanted != receipt.ours_in(&settings.value) {
+            settings.save(|settings| receipt.remove_ours(settings))?;
         }
-        let entries = receipt.env.iter();
+        receipt.added = wanted;
+        receipt.write(&self.receipt_path())?;
+        tell_seats(&receipt.added);
+        settings.save(|settings| receipt.add_ours(settings))?;
+        let added = receipt.added.iter();
         done.extend(
-            entries.map(|(name, value)| format!("Set {name}={value} in {}.", settings.path.display())),
+            added.map(|(key, value)| format!("Set {key} to {value} in {}.", settings.path.display())),
         );
         Ok(done)
     }
 }
 
 /// The user's settings file serves every project, so the project that we stand in has no say.
-fn wanted_env(settings: &SettingsFile, receipt: &Receipt) -> Env {
-    receipt
-        .next_env(&settings.value, |users| seat::env_to_install(&Settings::for_project("/".as_ref()), users))
+fn wanted_keys(settings: &SettingsFile, receipt: &Receipt) -> Keys {
+    let ours = Settings::for_project("/".as_ref());
+    receipt.next(&settings.value, |users| seat::settings_to_install(&ours, users))
+}
+
+/// A state folder that cannot be written is for doctor to report; seats then leave our window alone.
+fn tell_seats(added: &Keys) {
+    Home::locate().and_then(|home| seat::record_installed(&home, &Vec::from_iter(added.clone()))).ok();
 }
 
 impl Installer for Claude {
@@ -125,8 +132,9 @@ impl Installer for Claude {
         if unregistered? {
             done.push("Removed the plugin from Claude Code.".into());
         }
-        let env = receipt.env_in(&settings.value).into_keys();
-        done.extend(env.map(|name| format!("Removed {name} from {}.", settings.path.display())));
+        tell_seats(&Keys::new());
+        let removed = receipt.ours_in(&settings.value);
+        done.extend(removed.keys().map(|key| format!("Removed {key} from {}.", settings.path.display())));
         let ours = receipt.created_file && settings.path.is_file() && !settings.path.is_symlink();
         if ours && SettingsFile::read(&settings.path)?.value == json!({}) {
             fs::remove_file(&settings.path)?;

@@ -114,7 +114,7 @@ fn install_shows_a_refusal_and_doctor_then_finds_nothing() {
     let said = succeed(&sandbox, &["install"]);
     let (_, sample) = said.split_once("refused a sample dispatch").unwrap();
     assert!(sample.contains("BUDGET_CAP_REACHED"), "{said}");
-    assert!(!sandbox.tokenstile_home().exists(), "the sample ran in the user's state");
+    assert!(!sandbox.tokenstile_home().join("runs").exists(), "the sample ran in the user's state");
 
     let hook = fs::canonicalize(tools::TOKENSTILE_HOOK).unwrap();
     let hook = format!("{} {}", hook.display(), env!("CARGO_PKG_VERSION"));
@@ -138,8 +138,7 @@ fn uninstall_gives_back_the_settings_byte_for_byte_and_keeps_the_ledger() {
     let originals = [
         format!("{{\n    \"zeta\": 1.0,\n    {hook},\n    \"env\": {{ \"A\": \"\\u00e9\" }}\n}}"),
         "\u{feff}{\r\n\t\"enabledPlugins\": {},\r\n\r\n\t\"model\": \"opus\"\r\n}\r\n".into(),
-        r#"{"enabledPlugins":{"other@theirs":false},"env":{"CLAUDE_CODE_AUTO_COMPACT_WINDOW":"123456"}}"#
-            .into(),
+        r#"{"enabledPlugins":{"other@theirs":false},"autoCompactWindow":123456}"#.into(),
     ];
     for original in originals {
         let sandbox = Sandbox::new();
@@ -178,6 +177,25 @@ fn uninstall_removes_a_settings_file_that_only_we_wrote_in() {
 }
 
 #[test]
+fn the_window_follows_the_settings_until_the_user_edits_it() {
+    let sandbox = installed();
+    let window =
+        || serde_json::from_str::<Value>(&read(&sandbox, SETTINGS)).unwrap()["autoCompactWindow"].clone();
+    assert_eq!(window(), 300_000);
+    let observing = sandbox.clone().env("TOKENSTILE_MODE", "observe");
+    assert!(findings(&observing).starts_with("warning window:"));
+    succeed(&observing, &["install"]);
+    assert_eq!(window(), Value::Null);
+
+    succeed(&sandbox, &["install"]);
+    sandbox.edit_json(SETTINGS, |settings| settings["autoCompactWindow"] = json!(250_000));
+    for command in ["install", "uninstall"] {
+        succeed(&sandbox, &[command]);
+        assert_eq!(window(), 250_000);
+    }
+}
+
+#[test]
 fn with_no_client_install_still_shows_the_refusal_and_how_to_finish() {
     let sandbox = Sandbox::new().without_claude();
     let sandbox = sandbox.clone().env("PATH", sandbox.bin()).env("TOKENSTILE_MODE", "observe");
@@ -192,7 +210,7 @@ fn with_no_client_install_still_shows_the_refusal_and_how_to_finish() {
 fn broken_client_settings_stop_an_install_before_it_changes_anything() {
     let sandbox = Sandbox::new();
     let _filters = sandbox.filters();
-    let said = ["{\"model\": \"opus\",\n}", "[]", r#"{"env": "A=1"}"#].map(|broken| {
+    let said = ["{\"model\": \"opus\",\n}", "[]", r#"{"enabledPlugins": []}"#].map(|broken| {
         sandbox.write(SETTINGS, broken);
         let (code, said) = run(&mut sandbox.tokenstile(&["install"]));
         assert_eq!((code, read(&sandbox, SETTINGS).as_str()), (2, broken));
@@ -202,7 +220,7 @@ fn broken_client_settings_stop_an_install_before_it_changes_anything() {
     assert_snapshot!(said.concat(), @r#"
     tokenstile: nothing was changed; correct Claude Code's settings and try again: [SANDBOX]/claude/settings.json is not JSON: trailing comma at line 2 column 1
     tokenstile: nothing was changed; correct Claude Code's settings and try again: [SANDBOX]/claude/settings.json is not a JSON object
-    tokenstile: nothing was changed; correct Claude Code's settings and try again: "env" in [SANDBOX]/claude/settings.json is not an object
+    tokenstile: nothing was changed; correct Claude Code's settings and try again: "enabledPlugins" in [SANDBOX]/claude/settings.json is not an object
     "#);
 }
 

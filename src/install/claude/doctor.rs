@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::client::{Client, PLUGIN_ID, Plugin, Version};
 use super::settings_file::SettingsFile;
-use super::{Claude, GET_CLIENT, wanted_env};
+use super::{Claude, GET_CLIENT, wanted_keys};
 use crate::env;
 use crate::install::bundle::{self, HOOK_BINARY, Manifest, VERSION};
 use crate::install::check::{Check, RUN_INSTALL, hook_binary};
@@ -40,7 +40,7 @@ pub fn checks(claude: &Claude) -> Vec<Check> {
     }
     let found = unreadable.into_iter().chain(switched_off(&files)).chain(registered_by_hand(&files));
     checks.extend(Check::or_ok(found.collect(), "hooks", "no setting turns them off or repeats them"));
-    checks.extend(outdated_env(claude));
+    checks.extend(outdated_window(claude));
     checks
 }
 
@@ -182,11 +182,12 @@ fn registered_by_hand(files: &[SettingsFile]) -> impl Iterator<Item = Check> {
     })
 }
 
-fn outdated_env(claude: &Claude) -> Option<Check> {
+fn outdated_window(claude: &Claude) -> Option<Check> {
     let (settings, receipt) =
         claude.settings_and_receipt().ok().filter(|_| claude.receipt_path().exists())?;
-    (wanted_env(&settings, &receipt) != receipt.env_in(&settings.value)).then(|| {
-        let detail = format!("our entries under \"env\" in {} are out of date", settings.path.display());
-        Check::warning("env", detail, RUN_INSTALL)
+    (wanted_keys(&settings, &receipt) != receipt.ours_in(&settings.value)).then(|| {
+        let detail =
+            format!("the compaction window in {} does not match your seat settings", settings.path.display());
+        Check::warning("window", detail, RUN_INSTALL)
     })
 }

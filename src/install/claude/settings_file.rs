@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::install::json_edit;
 use crate::store::write_private;
 
-/// The objects that an install adds to.
-pub const SECTIONS: [&str; 3] = ["env", "enabledPlugins", "extraKnownMarketplaces"];
+/// The objects that the plugin commands add to.
+pub const SECTIONS: [&str; 2] = ["enabledPlugins", "extraKnownMarketplaces"];
 
 pub struct SettingsFile {
     pub path: PathBuf,
