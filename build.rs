@@ -9,7 +9,7 @@ const FOLDERS: [&str; 4] = [".claude-plugin", "hooks", "plugin", "skill"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut files = Vec::new();
-    for folder in FOLDERS.iter().map(Path::new).filter(|folder| folder.is_dir()) {
+    for folder in FOLDERS.map(Path::new) {
         println!("cargo::rerun-if-changed={}", folder.display());
         collect(folder, &mut files)?;
     }

@@ -62,8 +62,3 @@ pub fn describe(home: &Home, session: &SessionId) -> Option<SeatOfSession> {
 pub fn name_of(home: &Home, session: &SessionId) -> Option<String> {
     describe(home, session).map(|seat| seat.name)
 }
-
-/// Nothing: the window's variable would beat the user's own flag. See [`settings_to_install`].
-pub fn env_to_install(_: &crate::settings::Settings, _: &serde_json::Value) -> Vec<(String, String)> {
-    Vec::new()
-}
