@@ -87,6 +87,9 @@ pub fn classify(notice: &Notice, rules: &Rules) -> Reading {
     let (judged, mark) = (content.judged.as_str(), notice.mark.or(content.mark));
     let named = content.subject.clone().or_else(|| words::subject(judged));
     let status = named.as_ref().and_then(|_| status_of(&content));
+    let resting = status.is_some_and(|status| !status.working);
+    // In a status line, "done" is a state like "idle".
+    let has_result = || words::results(judged).any(|word| !(resting && word == "done"));
     let (class, reason) = if matches!(clipped, Cow::Owned(_)) {
         (Class::Urgent, "too long to hold")
     } else if text.starts_with(TAG) {
@@ -101,10 +104,10 @@ pub fn classify(notice: &Notice, rules: &Rules) -> Reading {
         (Class::Routine, "marked as progress or a relay")
     } else if rules.hold.occur_in(&text.to_lowercase()) {
         (Class::Routine, "matches notice_hold")
-    } else if let Some(Status { working: false, .. }) = status.filter(|_| !notice.ends_task) {
-        (Class::AtRest, "at rest")
-    } else if notice.ends_task || words::reports_result(judged) {
+    } else if notice.ends_task || has_result() {
         (Class::Urgent, "a result")
+    } else if resting {
+        (Class::AtRest, "at rest")
     } else if status.is_some() || words::is_heartbeat(judged) && words::other_words(judged) <= ASIDE_WORDS {
         (Class::Routine, "still working")
     } else {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inbox::{Sighting, judge};
 use super::turn::Turn;
+use super::watch::Look;
 use super::{Fate, Inbox, Reading, Round};
 use crate::clock::{Span, Time};
 use crate::ids::{Key, SessionId};
@@ -62,6 +63,11 @@ impl State {
                 self.inbox.put_back(sent.round);
             }
         }
+    }
+
+    /// How the seat's last turn ended, unless another has begun.
+    pub fn ending(&self) -> Option<&Look> {
+        self.turn.ending.as_ref()
     }
 
     pub fn waiting(&self) -> usize {

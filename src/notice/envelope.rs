@@ -89,7 +89,7 @@ impl<'a> Envelope<'a> {
             let result = field("result").unwrap_or_default();
             let interim = summary.ends_with("is waiting on its own background work")
                 && result.len() <= SHORT_RESULT
-                && !words::reports_result(&result.to_lowercase());
+                && words::results(&result.to_lowercase()).next().is_none();
             let mark = match status {
                 Some("completed") => interim.then_some(Mark::Progress),
                 _ => Some(Mark::Blocker),

@@ -10,13 +10,15 @@ use super::inbox::Limits;
 use super::origin::{remember_timers, sent_by_person};
 use super::sieve::DIGEST_ROOM;
 use super::turn::Handled;
+use super::watch::{Condition, Look};
 use super::{Desk, Fate, Mark, Notice, Place, Reading, Rules, TAG, classify, timer};
 use crate::amount::Tokens;
 use crate::clock::Time;
 use crate::hook::Context;
 use crate::host::json::Object;
 use crate::host::{Answer, Event, Kind};
-use crate::ids::Key;
+use crate::ids::{Key, RunId};
+use crate::store::Home;
 use crate::meter::queue;
 use crate::settings::Switch;
 use crate::{budget, env};
@@ -55,8 +57,11 @@ pub(super) fn rules(context: &Context) -> Rules {
 }
 
 pub(super) fn is_stopped(context: &Context) -> bool {
-    budget::standing(context.home, &context.binding.run)
-        .is_some_and(|run| run.state == budget::State::Stopped)
+    run_is_stopped(context.home, &context.binding.run)
+}
+
+pub fn run_is_stopped(home: &Home, run: &RunId) -> bool {
+    budget::standing(home, run).is_some_and(|run| run.state == budget::State::Stopped)
 }
 
 /// One event at the seat's desk.
@@ -82,10 +87,15 @@ impl<'a> Visit<'a> {
     }
 
     fn end_turn(mut self) -> Result<Answer> {
-        self.desk.state.turn.end();
-        if let Kind::TurnEnded { .. } = self.event.kind {
-            self.desk.state.sent.retain(|sent| sent.prompt != self.prompt_id);
-        }
+        let ending = match &self.event.kind {
+            Kind::TurnEnded { reply, tasks, .. } => {
+                self.desk.state.sent.retain(|sent| sent.prompt != self.prompt_id);
+                Look::after_reply(reply, tasks.iter().flatten().any(|task| task.kind != "monitor"))
+            }
+            Kind::TurnFailed => Look::new(Condition::Failed, &self.event.payload.text("last_assistant_message").unwrap_or_default()),
+            _ => Look::new(Condition::Blocked, "its turn was interrupted"),
+        };
+        self.desk.state.turn.end(Look { at: Some(self.context.now), ..ending });
         self.finish(Answer::default())
     }
 
@@ -181,9 +191,10 @@ impl<'a> Visit<'a> {
     fn bell(&mut self, prompt: &str) -> Answer {
         let (state, now) = (&mut self.desk.state, self.context.now);
         timer::check_stranded(state, self.event.transcript.as_deref());
+        state.turn.stranded.take_if(|_| self.mid_turn);
         state.turn.rung = None;
         let due = state.inbox.due(rules(self.context).round).is_some_and(|due| due <= now || self.mid_turn);
-        let needed = (due || state.turn.stranded.is_some() && !self.mid_turn) && !is_stopped(self.context);
+        let needed = (due || state.turn.stranded.is_some()) && !is_stopped(self.context);
         if !needed && self.came_from_queue(prompt) {
             if !self.mid_turn {
                 self.desk.state.turn.block(now);

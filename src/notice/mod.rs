@@ -14,6 +14,7 @@ mod rules;
 mod sieve;
 pub mod timer;
 mod turn;
+pub mod watch;
 mod words;
 
 pub use classify::{Class, LONGEST_NOTICE, Mark, Notice, Reading, classify};

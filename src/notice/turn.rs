@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::watch::Look;
 use crate::amount::Tokens;
 use crate::clock::{Span, Time};
 use crate::ids::Key;
 
 /// Time for a request to reach the transcript.
 const STRANDED_AFTER: Span = Span::seconds(1);
+/// The client gives each queued prompt's hooks 30 seconds.
+const LONGEST_BATCH: Span = Span::seconds(60);
 /// Notices this close together would have shared one wake.
 const SAME_BATCH: Span = Span(200);
 
@@ -27,6 +30,8 @@ pub(super) struct Turn {
     /// What a wake would read now, once it has been looked up.
     pub context: Option<Tokens>,
     pub told_to_pipe: bool,
+    /// How the last turn ended, until the next begins. `watch` reports it.
+    pub ending: Option<Look>,
 }
 
 /// A prompt that passed after a blocked one. Of several queued prompts the client lets the first
@@ -82,13 +87,14 @@ impl Turn {
 
     /// `queued` unless a person typed it, whose prompt always starts a turn.
     pub fn pass(&mut self, prompt_id: Option<Key>, queued: bool, now: Time, client_now: Time) {
-        if self.blocked.take().is_some() && queued {
+        if self.blocked.take().is_some_and(|blocked| now - blocked <= LONGEST_BATCH) && queued {
             self.stranded = Some(Stranded { check_at: now + STRANDED_AFTER, passed: client_now });
         }
-        self.running = prompt_id;
+        (self.running, self.ending) = (prompt_id, None);
     }
 
-    pub fn end(&mut self) {
+    pub fn end(&mut self, ending: Look) {
+        self.ending = Some(ending);
         (self.running, self.blocked, self.stranded, self.context) = (None, None, None, None);
     }
 }

@@ -52,8 +52,8 @@ fn is_ruled_out(before: &str, after: &str) -> bool {
         || matches!(empty_value, Some("0" | "null" | "none" | "false"))
 }
 
-/// Whether it tells of finished work.
-pub fn reports_result(text: &str) -> bool {
+/// Its words that tell of finished work.
+pub fn results(text: &str) -> impl Iterator<Item = &str> {
     const RESULTS: [&str; 11] = [
         "done",
         "finished",
@@ -67,7 +67,7 @@ pub fn reports_result(text: &str) -> bool {
         "deployed",
         "ready",
     ];
-    has_any(text, &RESULTS)
+    words(text).map(|(_, word)| word).filter(|word| RESULTS.contains(word))
 }
 
 /// Whether it says that its subject is at work.
@@ -131,7 +131,8 @@ pub fn gist(text: &str) -> Key {
         let number = is_number(token.trim_start_matches('#'));
         let counted =
             number && (is_counter_name(previous) || tokens.peek().is_some_and(|next| is_unit(next)));
-        if !counted && !is_reading(token) {
+        let unit = is_number(previous) && is_unit(token);
+        if !counted && !unit && !is_reading(token) {
             key = key.and(token);
         }
         previous = token;
