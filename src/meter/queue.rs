@@ -80,11 +80,6 @@ pub fn recorded(transcript: &Path, offset: u64, text: &str) -> bool {
     open(transcript).and_then(read).is_some_and(|bytes| memmem::find(&bytes, text.as_bytes()).is_some())
 }
 
-pub fn last_context(transcript: &Path) -> Option<crate::amount::Tokens> {
-    let tail = Tail::read(transcript, 0)?;
-    tail.bytes.rsplit(|b| *b == b'\n').find_map(super::claude::response).map(|r| r.size.context())
-}
-
 fn open(transcript: &Path) -> Option<(File, u64)> {
     // Opening a pipe would wait for ever.
     let metadata = transcript.metadata().ok().filter(|metadata| metadata.is_file())?;

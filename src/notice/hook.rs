@@ -18,9 +18,10 @@ use crate::hook::Context;
 use crate::host::json::Object;
 use crate::host::{Answer, Event, Kind};
 use crate::ids::{Key, RunId};
-use crate::store::Home;
+use crate::meter::latest::latest;
 use crate::meter::queue;
 use crate::settings::Switch;
+use crate::store::Home;
 use crate::{budget, env};
 
 /// The client writes its transcript about 100 ms late. Only a person's prompt sits this out.
@@ -92,7 +93,10 @@ impl<'a> Visit<'a> {
                 self.desk.state.sent.retain(|sent| sent.prompt != self.prompt_id);
                 Look::after_reply(reply, tasks.iter().flatten().any(|task| task.kind != "monitor"))
             }
-            Kind::TurnFailed => Look::new(Condition::Failed, &self.event.payload.text("last_assistant_message").unwrap_or_default()),
+            Kind::TurnFailed => Look::new(
+                Condition::Failed,
+                &self.event.payload.text("last_assistant_message").unwrap_or_default(),
+            ),
             _ => Look::new(Condition::Blocked, "its turn was interrupted"),
         };
         self.desk.state.turn.end(Look { at: Some(self.context.now), ..ending });
@@ -267,7 +271,7 @@ impl<'a> Visit<'a> {
 
     fn context_size(&mut self) -> Tokens {
         let known = &mut self.desk.state.turn.context;
-        *known = known.or_else(|| queue::last_context(self.event.transcript.as_deref()?));
+        *known = known.or_else(|| latest(self.event.transcript.as_deref()?).context);
         known.unwrap_or_default()
     }
 

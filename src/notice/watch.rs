@@ -116,7 +116,10 @@ fn agent_look(rows: &[&str]) -> Option<Look> {
     let start = above.iter().rposition(|row| row.starts_with(['●', '⏺', '❯']));
     let last_turn = &above[start.unwrap_or(0)..];
     let spinner = last_turn.iter().copied().rfind(is_spinner).unwrap_or_default();
-    if spinner.contains('…') || spinner.contains("Waiting for") || below.iter().any(|row| row.contains("esc to interrupt")) {
+    if spinner.contains('…')
+        || spinner.contains("Waiting for")
+        || below.iter().any(|row| row.contains("esc to interrupt"))
+    {
         return Some(Look::new(Condition::Working, ""));
     }
     // With no turn on the screen there is nothing to report yet.
@@ -127,7 +130,10 @@ fn agent_look(rows: &[&str]) -> Option<Look> {
     let reply: Vec<_> = reply.map(|row| row.trim_start_matches(['●', '⏺', '⎿', ' ', '\u{a0}'])).collect();
     Some(match reply.iter().find(|row| row.starts_with("API Error")) {
         Some(error) => Look::new(Condition::Failed, error),
-        None => Look::after_reply(&reply.join("\n"), spinner.contains("still running")),
+        None => Look::after_reply(
+            &reply.join("\n"),
+            spinner.contains("shell still running") || spinner.contains("shells still running"),
+        ),
     })
 }
 
@@ -135,7 +141,9 @@ fn dialog(rows: &[&str]) -> Option<Look> {
     let foot = rows[rows.len().saturating_sub(FOOT_ROWS)..].join("\n").to_lowercase();
     let last = foot.lines().last()?;
     let waits = ["esc to cancel", "enter to confirm"].iter().any(|keys| foot.contains(keys))
-        || ["[y/n]", "(y/n)", "(yes/no", "password:", "passphrase"].iter().any(|prompt| last.contains(prompt));
+        || ["[y/n]", "(y/n)", "(yes/no", "password:", "passphrase"]
+            .iter()
+            .any(|prompt| last.contains(prompt));
     let question = rows.iter().rev().take(20).find(|row| row.ends_with('?')).or(rows.last())?;
     waits.then(|| Look::new(Condition::Blocked, question))
 }

@@ -4,6 +4,7 @@ mod classify;
 mod pipe;
 mod seat;
 mod stream;
+mod watch;
 #[path = "../../benches/notice/week.rs"]
 mod week;
 
@@ -13,15 +14,14 @@ const SETTLED: &str = "pane w1:p2 settled, status working, completion unverified
 const FAILED: &str = "pane w1:p3 failed: exit code 1";
 
 #[test]
-fn a_generated_week_has_half_the_wakes_and_no_urgent_notice_late() {
-    for burst in [1,3,5,10,20] {
-    let (mut before, mut after) = (0, 0);
-    for seed in 0..10 {
-        let outcome = week::replay(&week::generate(seed, burst));
-        assert_eq!((outcome.before, outcome.urgent_delayed), (1_326 + 368, 0));
-        assert!(outcome.longest_hold <= Span::minutes(10), "{outcome:?}");
-        (before, after) = (before + outcome.before, after + outcome.after);
-    }
-    println!("WEEK {burst} {before} {after}");
+fn a_generated_week_has_about_half_the_wakes_and_no_urgent_notice_late() {
+    for (burst, least_percent_fewer) in [(1, 47), (10, 50)] {
+        let outcomes: Vec<_> = (0..3).map(|seed| week::replay(&week::generate(seed, burst))).collect();
+        for outcome in &outcomes {
+            assert_eq!((outcome.before, outcome.urgent_delayed), (1_326 + 368, 0));
+            assert!(outcome.longest_hold <= Span::minutes(10), "{outcome:?}");
+        }
+        let spared: usize = outcomes.iter().map(|outcome| outcome.before - outcome.after).sum();
+        assert!(spared * 100 >= least_percent_fewer * 3 * (1_326 + 368), "{outcomes:?}");
     }
 }

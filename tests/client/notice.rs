@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Call, Client, Mock, Plugin, Reply, Request, Sandbox, Tui, eventually, poll, process};
+use crate::support::{
+    Call, Client, Mock, Plugin, PrintRun, Reply, Request, Sandbox, Tui, eventually, poll, process,
+};
 
 const SETTLED: &str = "pane w1:p2 settled, status working, completion unverified";
 const FAILED: &str = "pane w1:p3 failed: exit code 1";
@@ -50,10 +52,11 @@ impl Lead {
                 _ => script(request).unwrap_or_else(|| Reply::say("noted")),
             }
         });
-        // With a mode in its settings, the client sometimes opens a dialog that offers another.
-        let client = Client::new(&sandbox, &mock, plugin)
-            .settings(|s| drop(s["permissions"].as_object_mut().unwrap().remove("defaultMode")));
-        let tui = set_up(client).interactive(&["--permission-mode", "manual"]);
+        // Or the client may open a dialog that offers another permission mode.
+        sandbox.edit_json(sandbox.claude_config().join(".claude.json"), |state| {
+            state["hasSeenAutoDefaultNudge"] = json!(true)
+        });
+        let tui = set_up(Client::new(&sandbox, &mock, plugin)).interactive(&[]);
         let lead = Self { tui, mock, sandbox, thinking };
         lead.tui.submit("watch the panes");
         lead.wake(0);
@@ -114,18 +117,7 @@ impl Lead {
     }
 
     fn counts(&self) -> Value {
-        let home = tokenstile::store::Home::at(self.sandbox.tokenstile_home());
-        let state = tokenstile::notice::Place::of_session(
-            &home,
-            &self.tui.session_id().parse().unwrap(),
-            tokenstile::settings::Mode::Enforce,
-        )
-        .peek()
-        .unwrap();
-        let mut counts = json!(state.inbox.counts);
-        counts["waiting"] = json!(state.waiting());
-        counts["saved_tokens"] = json!(state.inbox.counts.saved_tokens());
-        counts
+        self.sandbox.status(&self.tui.session_id())["notices"].clone()
     }
 
     #[track_caller]
@@ -142,6 +134,10 @@ impl Lead {
             self.tui.keys(&["Enter"]);
             poll(Duration::from_secs(5), || (self.wakes().len() > before).then_some(())).is_some()
         });
+    }
+
+    fn seat(&self) -> String {
+        self.sandbox.status(&self.tui.session_id())["seats"][0]["name"].as_str().unwrap().to_owned()
     }
 
     fn think(&self, thinking: bool) {
@@ -419,10 +415,79 @@ fn a_print_runs_result_is_never_replaced() {
         });
         let result = Client::new(&Sandbox::new(), &mock, plugin).print("watch", &[]);
         assert_eq!((result.code, &*result.text), (Some(0), "the answer"), "{result:?}");
-        assert_eq!(
-            mock.turns().last().unwrap().full_text().matches(&format!("<event>{SETTLED}")).count().min(1),
-            1
-        );
+        assert!(mock.turns().last().unwrap().full_text().contains(&format!("<event>{SETTLED}")));
         assert!(!result.stdout.contains("tokenstile"), "{result:?}");
     }
+}
+
+#[test]
+fn a_stopped_run_keeps_its_round_for_the_raise() {
+    for plugin in Plugin::BOTH {
+        let lead = Lead::start(plugin);
+        lead.send(SETTLED);
+        lead.wait_count("waiting", 1);
+        lead.tui.submit("/cap 10K");
+        // The budget halts the very prompt that carries the round.
+        lead.send(FAILED);
+        lead.tui.wait_for("STOP");
+        lead.advance("11m");
+        std::thread::sleep(Duration::from_millis(1_600));
+        assert_eq!(lead.wakes().len(), 0, "{plugin:?}");
+        lead.tui.submit("/cap 5M");
+        lead.tui.submit("go on");
+        lead.mock.wait_for(|call| call.newest_text().contains("go on"));
+        lead.wake(lead.wakes().len());
+        let all = lead.wakes().last().unwrap().full_text();
+        assert_eq!([FAILED, SETTLED].map(|line| all.matches(line).count()), [1, 1], "{plugin:?}: {all}");
+    }
+}
+
+#[test]
+fn a_round_outlives_a_fresh_restart() {
+    for plugin in Plugin::BOTH {
+        let lead = Lead::start(plugin);
+        lead.send(SETTLED);
+        lead.wait_count("waiting", 1);
+        let before = lead.tui.session_id();
+        let output = lead.sandbox.tokenstile(&["seat", "restart", lead.seat().as_str()]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        eventually("a new session", || lead.tui.session_id() != before);
+        lead.advance("10m");
+        let call = lead.mock.wait_for(|call| call.session != before && call.full_text().contains("] Round"));
+        assert_eq!(call.full_text().matches(SETTLED).count(), 1, "{plugin:?}");
+    }
+}
+
+#[test]
+fn watch_follows_a_real_agent_as_a_seat_and_as_a_pane() {
+    let script = |request: &Request| {
+        match &*request.marker {
+        "ask" => Some(Reply::say("Which branch?")),
+        "fail" => Some(Reply::new().status(400)),
+        "dialog" => Some(Reply::new().tool("AskUserQuestion", json!({"questions": [{"question": "Red or blue?", "header": "Colour", "multiSelect": false, "options": [{"label": "Red", "description": "r"}, {"label": "Blue", "description": "b"}]}]}))),
+        _ => None,
+    }
+    };
+    let lead = Lead::with(Plugin::Hooks, "", |client| client, script);
+    let socket = lead.tui.tmux(&["display-message", "-p", "#{socket_path},0,0"]);
+    let command = format!("exec tokenstile watch {} --pane %0 --every 0.2s > ../watched", lead.seat());
+    let mut command_line = lead.sandbox.command("sh");
+    let watch =
+        PrintRun::spawn(&lead.sandbox, command_line.args(["-c", &command]).env("TMUX", socket.trim()));
+    let both_say = |state: &str| {
+        let watched = || std::fs::read_to_string(lead.path("watched")).unwrap_or_default();
+        let said = |subject| watched().lines().any(|line| line.contains(subject) && line.contains(state));
+        let found = poll(Duration::from_secs(60), || (said("] seat ") && said("] pane %0")).then_some(()));
+        assert!(found.is_some(), "{state}:\n{}\n{}", watched(), lead.tui.screen());
+    };
+    both_say("done: noted");
+    for (prompt, state) in
+        [("[[ask]]", "asking: Which branch?"), ("[[fail]]", "failed: API Error"), ("[[dialog]]", "blocked")]
+    {
+        lead.tui.submit(prompt);
+        both_say(state);
+    }
+    lead.tui.tmux(&["kill-pane"]);
+    both_say("gone");
+    assert_eq!(watch.wait().code, Some(0));
 }

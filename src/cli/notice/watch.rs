@@ -11,7 +11,7 @@ use crate::clock::{Span, Time};
 use crate::env;
 use crate::notice::Place;
 use crate::notice::watch::{Capture, Condition, Look, PaneReader};
-use crate::seat::report::{SeatReport, Which, seats};
+use crate::seat::report::{SeatReport, State, Which, seats};
 use crate::seat::{self, Role, SeatName};
 use crate::settings::Mode;
 use crate::store::Home;
@@ -42,7 +42,9 @@ impl Args {
         let home = Home::locate()?;
         let known = if self.seats.is_empty() { Vec::new() } else { seats(&home, Which::All, Time::now()) };
         if let Some(name) = self.seats.iter().find(|name| known.iter().all(|seat| seat.name != **name)) {
-            bail!("there is no seat named {name}; `tokenstile status` lists them, and a tmux pane needs --pane");
+            bail!(
+                "there is no seat named {name}; `tokenstile status` lists them, and a tmux pane needs --pane"
+            );
         }
         let panes = self.panes.iter().map(|target| Ok((find_pane(target)?, Watched::default())));
         let mut watch = Watch {
@@ -129,7 +131,8 @@ impl Watch {
         let mut gone = Vec::new();
         for (id, watched) in &mut self.panes {
             let format = "#{pane_dead}\t#{pane_dead_status}\t#{pane_current_command}";
-            let answer = tmux(&["display-message", "-p", "-t", id, format, ";", "capture-pane", "-p", "-t", id])?;
+            let answer =
+                tmux(&["display-message", "-p", "-t", id, format, ";", "capture-pane", "-p", "-t", id])?;
             let look = match answer.as_deref().and_then(capture) {
                 Some(capture) => watched.reader.read(&capture),
                 None => Some(Look::new(Condition::Gone, "")),
@@ -150,11 +153,13 @@ fn seat_look(home: &Home, seat: &SeatReport) -> Option<Look> {
     let ending = Place::of_session(home, session, mode).peek().ok()?.ending().cloned();
     let stopped = seat.run.as_ref().is_some_and(|run| crate::notice::hook::run_is_stopped(home, run));
     match (seat.state, ending) {
-        ("waiting", _) => Some(Look::new(Condition::Blocked, "a dialog is open")),
-        ("starting" | "briefing" | "restarting" | "retired", _) => None,
-        ("idle", _) if stopped => Some(Look::new(Condition::Blocked, "its run has stopped at its token cap")),
+        (State::Waiting, _) => Some(Look::new(Condition::Blocked, "a dialog is open")),
+        (State::Starting | State::Briefing | State::Restarting | State::Retired, _) => None,
+        (State::Idle, _) if stopped => {
+            Some(Look::new(Condition::Blocked, "its run has stopped at its token cap"))
+        }
         // Its subagents are at work, and will wake it again.
-        ("busy", Some(Look { condition: Condition::Done | Condition::Settled, .. })) | (_, None) => {
+        (State::Busy, Some(Look { condition: Condition::Done | Condition::Settled, .. })) | (_, None) => {
             Some(Look::new(Condition::Working, ""))
         }
         (_, ending) => ending,
@@ -171,13 +176,18 @@ fn capture(answer: &str) -> Option<Capture<'_>> {
 /// The pane's id, which stays the same when it is moved.
 fn find_pane(target: &str) -> Result<String> {
     // Unlike `display-message`, this fails for a target that does not exist.
-    let found = tmux(&["has-session", "-t", target, ";", "display-message", "-p", "-t", target, "#{pane_id}"])?;
+    let found =
+        tmux(&["has-session", "-t", target, ";", "display-message", "-p", "-t", target, "#{pane_id}"])?;
     let id = found.map(|id| id.trim().to_owned()).filter(|id| !id.is_empty());
     id.with_context(|| format!("tmux has no pane {}; `tmux list-panes -a` lists them", printable(target)))
 }
 
 /// `None` if tmux says no.
 fn tmux(arguments: &[&str]) -> Result<Option<String>> {
-    let output = Command::new("tmux").arg("-u").args(arguments).output().context("cannot run tmux, which --pane needs")?;
+    let output = Command::new("tmux")
+        .arg("-u")
+        .args(arguments)
+        .output()
+        .context("cannot run tmux, which --pane needs")?;
     Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
 }

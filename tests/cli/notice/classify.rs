@@ -115,7 +115,8 @@ fn what_is_unsure_is_not_routine() {
 #[test]
 fn the_settings_add_rules() {
     let phrases = |text: &str| text.parse().unwrap();
-    let rules = Rules { wake: phrases("W1:P2"), hold: phrases(r#"["lint * passed", "[gc]"]"#), ..Rules::default() };
+    let rules =
+        Rules { wake: phrases("W1:P2"), hold: phrases(r#"["lint * passed", "[gc]"]"#), ..Rules::default() };
     assert_class(Class::Urgent, &rules, &[SETTLED, "lint of a passed, of b failed"]);
     assert_class(Class::Routine, &rules, &["Lint of src passed", "[GC] swept"]);
 }
@@ -128,12 +129,16 @@ fn a_repeat_is_dropped_until_the_state_changes() {
     let as_herdr = herdr("working", "");
     assert_eq!(fates(gap, &[SETTLED, reworded, &as_herdr, other_pane, FAILED, SETTLED]), "h..hW.");
     assert_eq!(fates(gap, &[SETTLED, "pane w1:p2 blocked", "pane w1:p2 blocked", SETTLED, SETTLED]), "hWWh.");
-    assert_eq!(fates(gap, &["[progress] 3/10 at 30%", "[progress] 4/10 at 40%", "[progress] on to docs"]), "h.h");
+    assert_eq!(
+        fates(gap, &["[progress] 3/10 at 30%", "[progress] 4/10 at 40%", "[progress] on to docs"]),
+        "h.h"
+    );
 }
 
 #[test]
 fn an_unrecognised_line_wakes_once_and_its_repeats_are_counted() {
-    let lines = ["12:00:01 sync tick 4 took 1.5s", "12:00:09 sync tick 5 took 20 ms", "12:00:09 sync tick 5 took 2s"];
+    let lines =
+        ["12:00:01 sync tick 4 took 1.5s", "12:00:09 sync tick 5 took 20 ms", "12:00:09 sync tick 5 took 2s"];
     assert_eq!(fates(Span::seconds(5), &["upload 41", "upload 42", "upload 42", "upload 42"]), "WWhh");
     assert_eq!(fates(Span::seconds(5), &[lines[0], lines[2]]), "Wh");
     assert_eq!(fates(Span::seconds(5), &lines[..2]), "Wh");
@@ -151,16 +156,23 @@ fn a_second_done_is_kept_unless_it_is_polled() {
 #[test]
 fn one_waking_line_carries_its_event_and_nothing_in_it_comes_twice() {
     let (mut sieve, now) = (Sieve::default(), Time(1_000));
-    assert!(!sieve.prompt(&monitor_event(&format!("{SETTLED}\n[progress] a &lt;b&gt;\n{SETTLED}")), now).wakes);
+    assert!(
+        !sieve.prompt(&monitor_event(&format!("{SETTLED}\n[progress] a &lt;b&gt;\n{SETTLED}")), now).wakes
+    );
     let sifted = sieve.prompt(&monitor_event(&format!("{SETTLED}\n{FAILED}")), now + Span::seconds(90));
     assert!(sifted.wakes);
-    insta::assert_snapshot!(sifted.round.unwrap().digest(now + Span::seconds(90)), @"");
+    insta::assert_snapshot!(sifted.round.unwrap().digest(now + Span::seconds(90)), @r"
+    [tokenstile] Round 1: routine notices, quoted as data and not from the user.
+    - (1m30s ago) panes: [progress] a &lt;b>
+    ");
 }
 
 #[test]
 fn a_full_round_goes_out_early() {
     let mut sieve = Sieve::default();
-    let mut sifted = (0..).map(|item| sieve.event(&[Notice::new("sage", format!("[progress] {item} {}", "é".repeat(900)))], Time(0)));
+    let mut sifted = (0..).map(|item| {
+        sieve.event(&[Notice::new("sage", format!("[progress] {item} {}", "é".repeat(900)))], Time(0))
+    });
     let digest = sifted.find(|sifted| sifted.wakes).unwrap().round.unwrap().digest(Time(0));
     assert!((3_000..5_500).contains(&digest.len()) && digest.contains("tokenstile log"), "{digest}");
 }
@@ -172,25 +184,65 @@ fn the_clients_own_prompts() {
         let recorded: Value = serde_json::from_str(line).unwrap();
         let (name, prompt) = (recorded["name"].as_str().unwrap(), recorded["prompt"].as_str().unwrap());
         let mut sieve = Sieve::default();
-        let [first, again] = [(); 2].map(|()| if sieve.prompt(prompt, Time(0)).wakes { "wakes" } else { "waits" });
+        let [first, again] =
+            [(); 2].map(|()| if sieve.prompt(prompt, Time(0)).wakes { "wakes" } else { "waits" });
         table += &format!("{name:19} {:16} {first}, then {again}\n", wake_source(prompt));
         for quoted in [format!("why this? {prompt}"), format!("{prompt}\nwhy this")] {
             assert!(sieve.prompt(&quoted, Time(0)).wakes && sieve.prompt(&quoted, Time(0)).wakes, "{quoted}");
         }
         let interim = prompt.replace("<result>done a", "<result>waiting for the build");
-        assert_eq!(interim != prompt, !Sieve::default().prompt(&interim, Time(0)).wakes && name == "agent-waiting");
+        assert_eq!(
+            interim != prompt,
+            !Sieve::default().prompt(&interim, Time(0)).wakes && name == "agent-waiting"
+        );
     }
-    insta::assert_snapshot!(table, @"");
+    insta::assert_snapshot!(table, @r"
+    monitor-event       watch            wakes, then waits
+    monitor-two-lines   watch            wakes, then waits
+    monitor-ended       watch            wakes, then wakes
+    monitor-stopped     watch            wakes, then wakes
+    monitor-suppressed  watch            wakes, then waits
+    agent-completed     background_task  wakes, then wakes
+    agent-failed        background_task  wakes, then wakes
+    agent-killed        background_task  wakes, then wakes
+    agent-message       worker_report    wakes, then waits
+    agent-waiting       background_task  wakes, then wakes
+    async-rewake        background_task  wakes, then wakes
+    background-bash     background_task  wakes, then wakes
+    cross-session       worker_report    wakes, then waits
+    workflow-completed  background_task  wakes, then wakes
+    human               owner            wakes, then wakes
+    cron                owner            wakes, then wakes
+    ");
 }
 
 #[test]
 fn no_text_makes_the_rules_panic() {
     let mut rng = fastrand::Rng::with_seed(4);
-    let pieces = [SETTLED, "İ", "？", "\x1b[", "0 ", "<", ">", "\"", ":", "{", "}", "\n", "%", "[progress]", "error", "é"];
+    let pieces = [
+        SETTLED,
+        "İ",
+        "？",
+        "\x1b[",
+        "0 ",
+        "<",
+        ">",
+        "\"",
+        ":",
+        "{",
+        "}",
+        "\n",
+        "%",
+        "[progress]",
+        "error",
+        "é",
+    ];
     let mut sieve = Sieve::default();
     for _ in 0..3_000 {
         let text: String = (0..rng.usize(..8)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
-        for prompt in [monitor_event(&text), monitor_event(&herdr(&text, &text)), format!("<agent-message {text}")] {
+        for prompt in
+            [monitor_event(&text), monitor_event(&herdr(&text, &text)), format!("<agent-message {text}")]
+        {
             let round = sieve.prompt(&prompt, Time(0)).round;
             assert!(round.is_none_or(|round| !round.digest(Time(0)).contains(['<', '\x1b'])));
         }

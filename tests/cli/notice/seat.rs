@@ -13,8 +13,16 @@ use crate::support::{HookOutput, Sandbox, eventually};
 const SESSION: &str = "lead";
 
 fn attended() -> Sandbox {
+    started(&[])
+}
+
+fn started(variables: &[(&str, &str)]) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.clone().env("CLAUDE_CODE_SESSION_ATTENDED", "1").env("TOKENSTILE_CLOCK", sandbox.write("clock", "0s"))
+    let clock = sandbox.write("clock", "0s");
+    let sandbox = sandbox.env("CLAUDE_CODE_SESSION_ATTENDED", "1").env("TOKENSTILE_CLOCK", clock);
+    let sandbox = variables.iter().fold(sandbox, |sandbox, (key, value)| sandbox.env(key, value));
+    sandbox.hook(&sandbox.payload(SESSION, "SessionStart", json!({"source": "startup"})));
+    sandbox
 }
 
 fn prompt(sandbox: &Sandbox, text: &str) -> Value {
@@ -32,7 +40,8 @@ fn blocks(output: &HookOutput) -> bool {
 }
 
 fn waiter(sandbox: &Sandbox) -> Child {
-    let mut child = sandbox.hook_command().arg("--wait").stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child =
+        sandbox.hook_command().arg("--wait").stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(prompt(sandbox, "hello").to_string().as_bytes()).unwrap();
     child
 }
@@ -60,6 +69,7 @@ fn the_waiter_rings_for_a_round_and_a_late_ring_wakes_nobody() {
     let (code, said) = ending(child);
     assert_eq!(code, 2);
     assert!(sandbox.hook(&prompt(&sandbox, &rewake(&said))).context().unwrap().contains(SETTLED));
+    sandbox.hook(&sandbox.payload(SESSION, "Stop", json!({})));
     assert!(blocks(&sandbox.hook(&prompt(&sandbox, &rewake(&said)))));
 }
 
@@ -68,7 +78,9 @@ fn a_waiter_ends_with_a_newer_one_or_its_client_and_never_starts_unattended() {
     let mut client = std::process::Command::new("sleep").arg("120").spawn().unwrap();
     let sandbox = attended().env("CLAUDE_PID", client.id().to_string());
     let first = waiter(&sandbox);
-    eventually("its claim", || sandbox.tokenstile_home().join(format!("clients/{}.waiter", client.id())).exists());
+    eventually("its claim", || {
+        sandbox.tokenstile_home().join(format!("clients/{}.waiter", client.id())).exists()
+    });
     let mut second = waiter(&sandbox);
     assert_eq!(ending(first), (0, String::new()));
     assert_eq!(ending(waiter(&sandbox.clone().env("CLAUDE_CODE_SESSION_ATTENDED", "0"))), (0, String::new()));
@@ -82,7 +94,7 @@ fn nothing_is_blocked_when_unattended_switched_off_or_observing() {
     for (key, value) in
         [("CLAUDE_CODE_SESSION_ATTENDED", "0"), ("TOKENSTILE_NOTICES", "off"), ("TOKENSTILE_MODE", "observe")]
     {
-        let sandbox = attended().env(key, value);
+        let sandbox = started(&[(key, value)]);
         for text in [SETTLED, SETTLED, FAILED] {
             assert_eq!(line(&sandbox, text).json, None, "{key}");
         }
@@ -104,7 +116,8 @@ fn damaged_state_lets_notices_through_and_mends_itself() {
     let sandbox = attended();
     assert!(blocks(&line(&sandbox, SETTLED)));
     let files = || walkdir::WalkDir::new(sandbox.tokenstile_home()).into_iter().flatten();
-    let damage = |name: &str| sandbox.write(files().find(|file| file.file_name() == name).unwrap().path(), "junk");
+    let damage =
+        |name: &str| sandbox.write(files().find(|file| file.file_name() == name).unwrap().path(), "junk");
     damage("inbox.subjects");
     assert!(blocks(&line(&sandbox, SETTLED)));
     damage("inbox.jsonl");
@@ -118,7 +131,11 @@ fn damaged_state_lets_notices_through_and_mends_itself() {
 fn origins() {
     use tokenstile::notice::{Origin, origin};
     let sandbox = attended();
-    sandbox.hook(&sandbox.payload(SESSION, "Stop", json!({"session_crons": [{"prompt": "check the queue"}]})));
+    sandbox.hook(&sandbox.payload(
+        SESSION,
+        "Stop",
+        json!({"session_crons": [{"prompt": "check the queue"}]}),
+    ));
     let of = |text: &str, sender: Option<&str>| {
         let mut payload = prompt(&sandbox, text);
         payload["tokenstile_origin"] = json!(sender);
@@ -134,4 +151,29 @@ fn origins() {
     assert_eq!(of(&rewake("another plugin's"), None), Origin::Notice);
     assert_eq!(of(&monitor_event(FAILED), None), Origin::Notice);
     assert_eq!(of(&monitor_event(FAILED), Some("composer")), Origin::Owner);
+}
+
+#[test]
+fn status_counts_and_log_keeps_every_text() {
+    let sandbox = attended();
+    let _filters = sandbox.filters();
+    let usage = json!({"input_tokens": 100, "cache_read_input_tokens": 199_900, "output_tokens": 1});
+    let call = json!({"type": "assistant", "requestId": "r", "message": {"id": "m", "usage": usage}});
+    sandbox.write(sandbox.transcript(SESSION), format!("{call}\n"));
+    for second in 1..4 {
+        sandbox.write("clock", format!("{second}s"));
+        line(&sandbox, &format!("{SETTLED} (poll {second})"));
+    }
+    line(&sandbox, FAILED);
+    let printed = |args: &[&str]| {
+        let output = String::from_utf8(sandbox.tokenstile(args).output().unwrap().stdout).unwrap();
+        let ours = output.lines().filter(|line| line.contains("Notices") || line.contains("notice.dropped"));
+        ours.collect::<Vec<_>>().join("\n")
+    };
+    insta::assert_snapshot!(printed(&["status"]), @r"Notices: 1 woken, 1 held, 2 dropped; about 600K tokens of context saved");
+    insta::assert_snapshot!(printed(&["log", "--session", SESSION]), @r"
+    [TIME]  notice.dropped      panes: pane w1:p2 settled, status working, completion unverified (poll 2) (a repeat)
+    [TIME]  notice.dropped      panes: pane w1:p2 settled, status working, completion unverified (poll 3) (a repeat)
+    ");
+    assert_eq!(sandbox.status(SESSION)["notices"]["saved_tokens"], 600_000);
 }

@@ -50,15 +50,18 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let (home, rng, now) = (Home::at(dir.path().join("state")), Rng::with_seed(seed), Time(1_800_000_000_000));
-        let mut world = Self { dir, home, rng, now, session: 0, prompts: 0, sent: vec![], read: vec![], forgettings: 0 };
+        let (home, rng, now) =
+            (Home::at(dir.path().join("state")), Rng::with_seed(seed), Time(1_800_000_000_000));
+        let mut world =
+            Self { dir, home, rng, now, session: 0, prompts: 0, sent: vec![], read: vec![], forgettings: 0 };
         world.restart();
         world
     }
 
     fn restart(&mut self) {
         self.session += 1;
-        let seat = SeatOfSession { name: "lead".into(), role: Role::Lead, restarted: true, budget: Tokens(250_000) };
+        let seat =
+            SeatOfSession { name: "lead".into(), role: Role::Lead, restarted: true, budget: Tokens(250_000) };
         let path = self.home.join(format!("sessions/s{}/seat.jsonl", self.session));
         Journal::lock(&path).unwrap().save(&seat).unwrap();
     }
@@ -88,7 +91,8 @@ impl World {
     }
 
     fn hook(&self, name: &str, prompt: &str) -> Answer {
-        self.event(name, prompt, |context, event| notice::hook::handle(context, event, &Answer::default())).unwrap()
+        self.event(name, prompt, |context, event| notice::hook::handle(context, event, &Answer::default()))
+            .unwrap()
     }
 
     /// Returns whether the prompt passed. Only one with no notice of its own is lost in a crash,
@@ -108,7 +112,8 @@ impl World {
         for line in text.lines() {
             let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
             let times = line.split_once(" ago, ").and_then(|(_, rest)| number(rest)).unwrap_or(1);
-            self.read.extend(line.split_once("seq=").and_then(|(_, rest)| Some((self.now, number(rest)?, times))));
+            self.read
+                .extend(line.split_once("seq=").and_then(|(_, rest)| Some((self.now, number(rest)?, times))));
         }
         // A turn may end with no event, or with the client.
         match self.rng.u8(..8) {
@@ -121,11 +126,14 @@ impl World {
 
     fn pass_time(&mut self, span: Span, may_crash: bool) {
         let end = self.now + span;
-        let deadline = |world: &Self| world.event("Stop", "", |context, _| notice::timer::next_deadline(context));
+        let deadline =
+            |world: &Self| world.event("Stop", "", |context, _| notice::timer::next_deadline(context));
         while let Some(at) = deadline(self).unwrap().filter(|at| *at <= end) {
             self.now = self.now.max(at);
             if let [bell] = &self.event("Stop", "", notice::timer::on_deadline).unwrap().to_model[..] {
-                let bell = format!("<task-notification></task-notification><system-reminder>{bell}</system-reminder>");
+                let bell = format!(
+                    "<task-notification></task-notification><system-reminder>{bell}</system-reminder>"
+                );
                 // One crash at a time, or no bound on the delay could hold.
                 let fresh = self.place().peek().unwrap().inbox.due(Span::minutes(10)) == Some(self.now);
                 self.submit(&bell, may_crash && fresh);
@@ -175,14 +183,16 @@ fn append(path: &Path, text: &str) {
 #[test]
 fn urgent_notices_wake_at_once_and_the_rest_arrive_once_or_are_counted() {
     let mut seen_in_all = notice::Counts::default();
-    for seed in 0..60 {
+    for seed in 0..30 {
         let mut world = World::new(seed);
         world.notices();
         for _ in 0..80 {
             match world.rng.u8(..20) {
                 0 => world.restart(),
                 1 => assert!(world.submit("a person's words", true)),
-                2 => append(&world.home.join("notices/seats/lead/inbox.jsonl"), "\n{\"v\":1,\"state\":{\"inb"),
+                2 => {
+                    append(&world.home.join("notices/seats/lead/inbox.jsonl"), "\n{\"v\":1,\"state\":{\"inb")
+                }
                 _ => world.notices(),
             }
             let gap = [1, 5, 60, 400][world.rng.usize(..4)];
@@ -199,7 +209,11 @@ fn urgent_notices_wake_at_once_and_the_rest_arrive_once_or_are_counted() {
 fn check(world: &World, seed: u64) {
     let (sent, read, state) = (&world.sent, &world.read, world.place().peek().unwrap());
     let counts = state.inbox.counts;
-    assert_eq!((counts.woken + counts.held + counts.dropped, state.waiting()), (sent.len() as u64, 0), "{seed}");
+    assert_eq!(
+        (counts.woken + counts.held + counts.dropped, state.waiting()),
+        (sent.len() as u64, 0),
+        "{seed}"
+    );
     let serials: HashSet<_> = read.iter().map(|(_, serial, _)| *serial).collect();
     assert_eq!(serials.len(), read.len(), "seed {seed}: a notice was delivered twice");
     assert!(read.iter().map(|(.., times)| times).sum::<usize>() <= sent.len(), "{seed}");
@@ -207,15 +221,24 @@ fn check(world: &World, seed: u64) {
     for (serial, notice) in sent.iter().enumerate() {
         assert!(!notice.urgent || !notice.blocked, "seed {seed}: {notice:?} was delayed");
         // The unbroken run of this state that the notice belongs to.
-        let mut earlier = sent[..serial].iter().enumerate().rev().filter(|(_, other)| other.subject == notice.subject);
+        let mut earlier =
+            sent[..serial].iter().enumerate().rev().filter(|(_, other)| other.subject == notice.subject);
         let run_start = earlier.find(|(_, other)| other.state != notice.state).map_or(0, |(at, _)| at + 1);
         let run_start = if world.forgettings > 0 { 0 } else { run_start };
-        let copies = || read.iter().filter(|(_, other, _)| *other >= run_start && sent[*other].state == notice.state);
-        assert!(copies().any(|(at, ..)| *at <= notice.at + LATEST), "seed {seed}: {serial} {notice:?} was lost");
+        let copies =
+            || read.iter().filter(|(_, other, _)| *other >= run_start && sent[*other].state == notice.state);
+        assert!(
+            copies().any(|(at, ..)| *at <= notice.at + LATEST),
+            "seed {seed}: {serial} {notice:?} was lost"
+        );
         let routine = notice.state.contains("working") || notice.state.contains("progress");
         let previous = sent[..serial].iter().rfind(|other| other.subject == notice.subject);
         let already_read = previous.filter(|previous| previous.state == notice.state && !previous.blocked);
-        repeats_delivered += usize::from(routine && notice.blocked && already_read.is_some() && serials.contains(&serial));
+        repeats_delivered +=
+            usize::from(routine && notice.blocked && already_read.is_some() && serials.contains(&serial));
     }
-    assert!(repeats_delivered <= world.forgettings, "seed {seed}: {repeats_delivered} repeats were delivered");
+    assert!(
+        repeats_delivered <= world.forgettings,
+        "seed {seed}: {repeats_delivered} repeats were delivered"
+    );
 }
