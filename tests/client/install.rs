@@ -147,15 +147,22 @@ fn a_marketplace_install_enforces_with_the_binary_and_install_takes_it_over() {
 }
 
 #[test]
-fn the_plugin_adds_at_most_its_skills_line_to_a_request() {
+fn the_plugin_adds_nothing_to_a_request() {
     let (mock, sandbox) = (Mock::start(|_| Reply::say("All done.")), Sandbox::new());
     let [without, with] = [Plugin::None, Plugin::Mod].map(|plugin| {
         Client::new(&sandbox, &mock, plugin).print("go", &[]);
         let call = mock.turns().pop().unwrap();
-        let text = call.full_text();
-        let (ours, rest): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.starts_with("- tokenstile:"));
-        assert!(ours.len() <= 1, "{ours:?}");
-        (call.body["system"].clone(), call.body["tools"].clone(), rest.join("\n"))
+        (call.body["system"].clone(), call.body["tools"].clone(), call.full_text())
     });
     assert_eq!(without, with);
+}
+
+#[test]
+fn a_plugin_from_an_older_version_asks_for_an_install() {
+    let (mock, sandbox) = (dispatcher(), Sandbox::new());
+    let client = Client::new(&sandbox, &mock, Plugin::None);
+    succeed(&mut sandbox.tokenstile(&["install"]));
+    let manifest = "claude/tokenstile/plugin/.tokenstile-bundle.json";
+    sandbox.edit_json(manifest, |bundle| bundle["version"] = json!("0.0.1"));
+    interactive(client).wait_for("its plugin is from 0.0.1. Run `tokenstile install`.");
 }
