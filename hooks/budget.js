@@ -26,6 +26,11 @@ export const registerBudget = (on) => {
     return refuse ? { deny: refuse } : next(e);
   });
 
+  on("command.run", { command: ["tokenstile:cap", "tokenstile:budget"] }, async ($, e, next) => {
+    const { refuse } = await relay($, "budget.command", { command: e.command, arguments: e.args, origin: e.origin.kind });
+    return refuse ? { text: refuse, isTextDisplayOnly: true } : next(e);
+  });
+
   on("turn.complete", async ($, e, next) => {
     if (e.agentId) await relay($, "agent-ended", { agent_id: e.agentId });
     return next(e);

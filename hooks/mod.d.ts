@@ -60,4 +60,11 @@ export interface Events {
   "agent.spawn": Handler<Spawn, { deny?: string }>;
 }
 
-export type On = <Name extends keyof Events>(name: Name, handler: Events[Name]) => void;
+export interface On {
+  <Name extends keyof Events>(name: Name, handler: Events[Name]): void;
+  (
+    name: "command.run",
+    only: { command: string[] },
+    handler: Handler<{ command: string; args: string; origin: { kind: string } }>,
+  ): void;
+}

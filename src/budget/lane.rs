@@ -139,6 +139,9 @@ pub struct Lane {
     pub stalled: bool,
     /// The size of the last answered request; zero until one is known.
     pub size: Tokens,
+    /// Held for a compaction call, whose record is not in the lane's own transcript.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compacting: Tokens,
     growth: [Tokens; 2],
     flight: Option<Tokens>,
     unrecorded: Vec<Hold>,
@@ -181,6 +184,7 @@ impl Lane {
             last_step: None,
             stalled: false,
             size: Tokens::ZERO,
+            compacting: Tokens::ZERO,
             growth: [Tokens::ZERO; 2],
             flight: None,
             unrecorded: Vec::new(),
@@ -225,7 +229,7 @@ impl Lane {
             (true, Stage::Working, None) => self.project(Tokens::ZERO),
             _ => Tokens::ZERO,
         };
-        self.unrecorded() + self.flight.unwrap_or_default() + report
+        self.unrecorded() + self.flight.unwrap_or_default() + self.compacting + report
     }
 
     /// Its share of the run's `reserved`. What a cut lane leaves is `unknown` instead.
@@ -270,7 +274,7 @@ impl Lane {
     pub fn ran_tools(&mut self, tools: &[Key]) {
         let (tokens, tool) = (self.project(Tokens::ZERO), tools.first().copied());
         let recorded = tool.is_none() || self.last_recorded_tool.is_some_and(|last| tools.contains(&last));
-        self.flight = None;
+        (self.flight, self.compacting) = (None, Tokens::ZERO);
         match self.unrecorded.last_mut() {
             _ if recorded => {}
             Some(hold) if self.sight == Sight::Answered && hold.exact => hold.tool = tool,
@@ -286,6 +290,7 @@ impl Lane {
             self.hold(Hold { tokens, tool: None, exact: false });
         }
         (self.rest, self.batch) = (Some(Rest { since: now, ending }), Batch::default());
+        self.compacting = Tokens::ZERO;
     }
 
     /// Gives up on the records that never came, and returns what was probably billed without one.
@@ -320,10 +325,6 @@ impl Lane {
             let (tools, members): (_, Vec<_>) = carriers.unzip();
             (self.batch.tools, self.batch.members) = (tools, members.concat());
         }
-    }
-
-    pub fn compacted(&mut self) {
-        self.size = self.size.min(PRIORS.agents.first_call);
     }
 
     fn resize(&mut self, size: Tokens) {

@@ -9,6 +9,8 @@ use crate::host::{Answer, Dispatch};
 use crate::ids::Key;
 use crate::{env, settings};
 
+const COMMANDS: [&str; 2] = ["cap", "budget"];
+const PLUGIN_PREFIX: &str = "tokenstile:";
 pub const SHIP_CAP: &str = "GSTACK_SHIP_TOKEN_CAP";
 
 impl Visit<'_> {
@@ -20,7 +22,7 @@ impl Visit<'_> {
 
     /// Refusing the command is what keeps it from the model; the reason is what the owner reads.
     pub(super) fn own_command(&self, ledger: &mut Ledger, name: &str, arguments: &str) -> Result<Answer> {
-        if !matches!(name, "cap" | "budget") {
+        if !COMMANDS.contains(&name) {
             return Ok(Answer::default());
         }
         ledger.read_everything()?;
@@ -32,43 +34,50 @@ impl Visit<'_> {
         Ok(Answer::refuse(set.unwrap_or_else(|failure| format!("{failure} The cap has not changed."))))
     }
 
-    pub(super) fn other_command(
-        &self,
-        ledger: &mut Ledger,
-        name: &str,
-        arguments: &str,
-        forks: &[Dispatch],
-    ) -> Result<Answer> {
-        let is_ship = name.rsplit(':').next() == Some("ship");
-        let goes_on = arguments.split_whitespace().any(|word| matches!(word, "--resume" | "--continue"));
-        let ship_cap = || {
-            env::text(SHIP_CAP).filter(|_| is_ship && !goes_on).map(|value| settings::parse(&value, SHIP_CAP))
-        };
-        let mut answer = Answer::default();
-        if let Some(cap) = owner::token_cap_flag(arguments).or_else(ship_cap) {
-            ledger.read_everything()?;
-            let authority = if ledger.run.timer_sets_cap { Authority::Agent(None) } else { self.typist() };
-            let apply = if goes_on { cap::set } else { cap::start_afresh };
-            if let Err(failure) = cap.and_then(|cap| apply(&mut ledger.run, cap, authority)) {
-                return Ok(Answer::refuse(failure.to_string()));
-            }
-            answer =
-                Answer::tell_user(format!("tokenstile: this run's cap is {}.", ledger.run.terms.cap.short()));
+    /// The mod runs our commands itself: a refused one would be put back into the input box.
+    pub(super) fn relayed_command(&self, ledger: &mut Ledger) -> Result<Answer> {
+        let text = |name| self.event.payload.text(name).unwrap_or_default();
+        if !matches!(&*text("origin"), "composer" | "bridge" | "sdk") {
+            return Ok(Answer::default());
         }
-        if let [fork] = forks {
+        self.own_command(ledger, text("command").trim_start_matches(PLUGIN_PREFIX), &text("arguments"))
+    }
+
+    pub(super) fn other_command(&self, ledger: &mut Ledger, name: &str, arguments: &str, forks: &[Dispatch]) -> Result<Answer> {
+        let mut answer = self.token_cap(ledger, name, arguments, self.typist())?;
+        if answer.passes() && !forks.is_empty() {
             // The mod names a spawn that has no tool call by the empty id, so it will find this admitted.
-            answer.merge(self.gate_now(ledger, Key::of(""), std::slice::from_ref(fork))?);
+            answer.merge(self.gate_now(ledger, Key::of(""), forks)?);
         }
         Ok(answer)
     }
 
-    /// A command that the client does not know reaches us only as text, which proves no owner.
-    pub(super) fn cap_in_prompt(&self, ledger: &mut Ledger, text: &str) -> Result<Answer> {
-        let Some(cap) = text.starts_with('/').then(|| owner::token_cap_flag(text)).flatten() else {
-            return Ok(Answer::default());
-        };
+    /// The interactive client submits a slash command as a prompt before it expands it. `Some` if
+    /// that prompt must not be admitted as a step.
+    pub(super) fn command_in_prompt(&self, ledger: &mut Ledger, text: &str, from_owner: bool) -> Result<Option<Answer>> {
+        let Some(command) = text.trim_start().strip_prefix('/') else { return Ok(None) };
+        let (name, arguments) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+        if from_owner && COMMANDS.contains(&name.trim_start_matches(PLUGIN_PREFIX)) {
+            return Ok(Some(Answer::default()));
+        }
+        if name.contains('/') {
+            return Ok(None);
+        }
+        let authority = if from_owner { self.typist() } else { Authority::Agent(None) };
+        Ok(Some(self.token_cap(ledger, name, arguments, authority)?).filter(|answer| !answer.passes()))
+    }
+
+    fn token_cap(&self, ledger: &mut Ledger, name: &str, arguments: &str, typist: Authority) -> Result<Answer> {
+        let is_ship = name.rsplit(':').next() == Some("ship");
+        let goes_on = arguments.split_whitespace().any(|word| matches!(word, "--resume" | "--continue"));
+        let ship_cap = || env::text(SHIP_CAP).filter(|_| is_ship && !goes_on).map(|value| settings::parse(&value, SHIP_CAP));
+        let Some(cap) = owner::token_cap_flag(arguments).or_else(ship_cap) else { return Ok(Answer::default()) };
         ledger.read_everything()?;
-        let set = cap.and_then(|cap| cap::set(&mut ledger.run, cap, Authority::Agent(None)));
-        Ok(set.map_or_else(|failure| Answer::refuse(failure.to_string()), |()| Answer::default()))
+        let authority = if ledger.run.timer_sets_cap { Authority::Agent(None) } else { typist };
+        let apply = if goes_on { cap::set } else { cap::start_afresh };
+        Ok(match cap.and_then(|cap| apply(&mut ledger.run, cap, authority)) {
+            Ok(()) => Answer::tell_user(format!("tokenstile: this run's cap is {}.", ledger.run.terms.cap.short())),
+            Err(failure) => Answer::refuse(failure.to_string()),
+        })
     }
 }

@@ -8,10 +8,10 @@ mod steps;
 use anyhow::Result;
 
 use super::lane::{Ending, LaneId, Role};
-use super::rules::lifecycle;
+use super::rules::{lifecycle, step};
 use super::{Ledger, configured_cap, recovery, words};
 use crate::hook::Context;
-use crate::host::{Answer, Dispatch, Event, Kind};
+use crate::host::{Answer, Dispatch, Event, Kind, Source};
 use crate::settings::{MODE, Mode, Settings};
 
 pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answer> {
@@ -20,7 +20,9 @@ pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answ
         Kind::ToolRequested { .. } => !dispatches.is_empty(),
         Kind::Prompt { .. } => earlier.passes(),
         Kind::ToolReturned { launch, .. } => launch.is_some(),
-        Kind::Compacting { .. } | Kind::Waiting { .. } | Kind::Relayed { .. } => false,
+        Kind::Compacting { automatic } => *automatic,
+        Kind::Relayed { name } => name == "budget.command",
+        Kind::Waiting { .. } => false,
         _ => true,
     };
     if !concerns_cap {
@@ -28,7 +30,7 @@ pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answ
     }
     let visit = Visit::new(context, event);
     match visit.decide(&dispatches) {
-        Ok(_) if context.observing() && !matches!(event.kind, Kind::Command { ours: true, .. }) => {
+        Ok(_) if context.observing() && !matches!(event.kind, Kind::Command { ours: true, .. } | Kind::Relayed { .. }) => {
             Ok(Answer::default())
         }
         Ok(answer) => Ok(answer),
@@ -118,6 +120,10 @@ impl<'a> Visit<'a> {
         let answer = match &self.event.kind {
             Kind::ToolRequested { call } => return self.gate_call(ledger, call.key(), dispatches),
             Kind::ToolsDone { results } => return self.tools_done(ledger, results),
+            Kind::SessionStarted { source: Source::Compact } => return self.compacted(ledger),
+            Kind::Compacting { .. } => step::admit_compaction(&mut ledger.run, &self.lane),
+            Kind::Relayed { .. } => self.relayed_command(&mut ledger)?,
+            Kind::AgentEnded => self.agent_ended(&mut ledger),
             Kind::Spawning { ticket, dispatch } => self.gate_spawn(&mut ledger, *ticket, dispatch)?,
             Kind::SessionStarted { source } => self.session_started(&mut ledger, *source)?,
             Kind::SessionEnded { cleared } => self.session_ended(&mut ledger, *cleared)?,
@@ -143,7 +149,7 @@ impl<'a> Visit<'a> {
                         lifecycle::returned(run, &self.lane, launch, name, now);
                     }
                     Kind::TurnFailed => lifecycle::end(run, &self.lane, Ending::Failed, now),
-                    Kind::Interrupted | Kind::AgentEnded => lifecycle::end(run, &self.lane, Ending::Cut, now),
+                    Kind::Interrupted => lifecycle::end(run, &self.lane, Ending::Cut, now),
                     _ => {}
                 }
                 Answer::default()

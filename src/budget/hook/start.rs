@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Visit;
-use crate::budget::lane::{Ending, Lane, Stage};
+use crate::budget::lane::{Ending, Stage};
 use crate::budget::rules::cap::{self, Authority};
 use crate::budget::rules::lifecycle;
 use crate::budget::run::Doubt;
@@ -57,10 +57,6 @@ impl Visit<'_> {
         if let Err(error) = host::shell::export_run(self.context.home, &binding.run) {
             self.context.log("fault", format!("{error:#}"));
         }
-        if source == Source::Compact {
-            ledger.run.change_lane(&self.lane, Lane::compacted);
-            return Ok(Answer::default());
-        }
         ledger.read_lanes()?;
         if let (Some(before), Source::Clear | Source::Fork) = (&binding.cap_from, source) {
             self.leave(before).ok();
@@ -100,7 +96,7 @@ impl Visit<'_> {
         if cleared {
             lifecycle::end(&mut ledger.run, &self.lane, Ending::Cut, self.context.now);
         } else {
-            lifecycle::session_gone(&mut ledger.run, &self.event.session, self.context.now);
+            lifecycle::session_closed(&mut ledger.run, &self.event.session, self.context.now);
         }
         ledger.close_session(&self.event.session);
         if !self.context.binding.child && !cleared {

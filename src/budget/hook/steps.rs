@@ -12,15 +12,19 @@ use crate::budget::rules::{cap, lifecycle};
 use crate::budget::run::Doubt;
 use crate::budget::{Ledger, Run, words};
 use crate::host::{Answer, BackgroundTask, Dispatch, Timer, ToolCall, ToolResult, Verdict, side_calls};
+use crate::notice;
 
 /// A record is written about 100 ms after its reply ends, and later on a busy machine.
 const WAIT_FOR_RECORD: Duration = Duration::from_millis(1_000);
+/// Shorter, because this record may have been read already.
+const WAIT_FOR_COMPACTION: Duration = Duration::from_millis(300);
 /// An image counts by its pixels and not its bytes, and the client cuts any longer text.
 const LARGEST_RESULT: Tokens = Tokens(50_000);
 
-impl Visit<'_> {
+impl<'a> Visit<'a> {
     fn step(&self, added: Tokens) -> Step {
-        Step { added, attended: self.attended(), now: self.context.now }
+        let echoed = side_calls::may_suggest_prompt(self.event);
+        Step { added, attended: self.attended(), echoed, now: self.context.now }
     }
 
     fn own<'r>(&self, run: &'r Run) -> Option<&'r Lane> {
@@ -35,21 +39,19 @@ impl Visit<'_> {
     }
 
     pub(super) fn prompt(&self, ledger: &mut Ledger, text: &str) -> Result<Answer> {
-        let mut answer = self.cap_in_prompt(ledger, text)?;
-        let run = &mut ledger.run;
+        let typed = notice::origin(self.context.home, self.event) == notice::Origin::Owner;
+        if let Some(answer) = self.command_in_prompt(ledger, text, typed)? {
+            return Ok(answer);
+        }
+        let (run, from_owner) = (&mut ledger.run, typed && !self.context.binding.child);
         if let Some(doubt @ Doubt::BadSetting(_)) = &run.terms.doubt {
             return Ok(Answer::refuse(words::doubt(doubt)));
         }
         lifecycle::notified(run, text, self.context.now);
-        let from_owner = || {
-            !self.context.binding.child
-                && crate::notice::origin(self.context.home, self.event) == crate::notice::Origin::Owner
-        };
-        let from_owner = run.is_capped() && from_owner();
         if from_owner {
             cap::owner_typed(run, text);
         }
-        let Some(lane) = run.lane_mut(&self.lane).filter(|_| answer.passes()) else { return Ok(answer) };
+        let Some(lane) = run.lane_mut(&self.lane) else { return Ok(Answer::default()) };
         let starts_child = lane.role == Role::Child && lane.reservation.is_zero();
         if !lane.unknown().is_zero() {
             let cut_call = lane.write_off();
@@ -57,13 +59,13 @@ impl Visit<'_> {
         }
         if starts_child && !lifecycle::start(run, &self.lane, Dispatch::HEADLESS_AGENT) && run.is_capped() {
             ledger.run.change_lane(&self.lane, |lane| lane.end(Ending::Failed, self.context.now));
-            answer = self.gate_child(ledger)?;
+            let answer = self.gate_child(ledger)?;
             if !answer.passes() {
                 return Ok(answer);
             }
             lifecycle::start(&mut ledger.run, &self.lane, Dispatch::HEADLESS_AGENT);
         }
-        answer = self.admit(ledger, tokens_in(text))?;
+        let mut answer = self.admit(ledger, tokens_in(text))?;
         // A halted notice is kept for the resume. A person is better served by getting their prompt back.
         if let (Verdict::Halt(reason), true) = (&answer.verdict, from_owner) {
             answer.verdict = Verdict::Refuse(reason.clone());
@@ -117,6 +119,24 @@ impl Visit<'_> {
         };
         let unsure = lane.size.is_zero() || lane.guesses() > 1 || step::is_close(run, lane, added);
         unsure && run.is_capped() && !self.context.observing()
+    }
+
+    /// The compaction's hold is given up once its record has been read.
+    pub(super) fn compacted(&self, mut ledger: Ledger<'a>) -> Result<Answer> {
+        if self.own(&ledger.run).is_some_and(|lane| !lane.compacting.is_zero()) {
+            let before = ledger.commit()?.metered;
+            poll(WAIT_FOR_COMPACTION, || Ok(self.open()?.commit()?.metered > before))?;
+            ledger = self.open()?;
+            ledger.run.change_lane(&self.lane, |lane| lane.compacting = Tokens::ZERO);
+        }
+        finish(ledger, Answer::default())
+    }
+
+    /// The mod sees every request, so one that it has not seen never went out.
+    pub(super) fn agent_ended(&self, ledger: &mut Ledger) -> Answer {
+        let sent = self.own(&ledger.run).is_some_and(|lane| lane.sight != Sight::Unseen);
+        lifecycle::end(&mut ledger.run, &self.lane, if sent { Ending::Cut } else { Ending::Failed }, self.context.now);
+        Answer::default()
     }
 
     pub(super) fn agent_started(&self, ledger: &mut Ledger, agent_type: &str) -> Result<Answer> {

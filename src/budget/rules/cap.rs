@@ -99,7 +99,7 @@ pub fn set(run: &mut Run, cap: Cap, authority: Authority) -> Result<(), Failure>
 
 /// A new allowance for the work that follows, whatever was spent before.
 pub fn start_afresh(run: &mut Run, cap: Cap, authority: Authority) -> Result<(), Failure> {
-    if require_owner(run, authority, "").is_ok() && run.is_capped() {
+    if require_owner(run, authority, "").is_ok() && run.is_capped() && !run.used().is_zero() {
         count_from_now(run);
         run.log("budget.cap", format!("the count was started again by {authority}"));
     }

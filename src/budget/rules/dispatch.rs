@@ -163,7 +163,8 @@ pub fn reserve(
     if let Some(parent) = run.lane_mut(id) {
         parent.reservation = parent.reservation - spare.min(sum);
     }
-    let types: Vec<_> = tickets.iter().map(|ticket| ticket.dispatch.agent_type()).collect();
+    let mut types: Vec<_> = tickets.iter().map(|ticket| ticket.dispatch.agent_type()).collect();
+    types.dedup();
     let text = format!(
         "{} ({}) reserved {} of {} free",
         words::agents(count),

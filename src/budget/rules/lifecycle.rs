@@ -133,7 +133,14 @@ pub fn reconcile(run: &mut Run, session: &SessionId, tasks: &[BackgroundTask], n
     }
 }
 
-/// The session's client has gone, and all its agents with it.
+/// The client has exited in good order, with every finished call written down.
+pub fn session_closed(run: &mut Run, session: &SessionId, now: Time) {
+    let finished = |lane: &&mut Lane| lane.session == *session && lane.rest.is_some_and(|rest| rest.ending == Ending::Finished);
+    run.unmetered += run.lanes.iter_mut().filter(finished).map(Lane::write_off).sum();
+    session_gone(run, session, now);
+}
+
+/// The session's client has gone, and all its agents with it. What is not written by now may never be.
 pub fn session_gone(run: &mut Run, session: &SessionId, now: Time) {
     let of_session = |id: &LaneId| run.lanes.iter().any(|lane| lane.id == *id && lane.session == *session);
     let (unused, kept) = std::mem::take(&mut run.tickets)
@@ -142,6 +149,9 @@ pub fn session_gone(run: &mut Run, session: &SessionId, now: Time) {
     run.tickets = kept;
     release(run, &unused);
     end_where(run, now, |lane| lane.session == *session);
+    for rest in run.lanes.iter_mut().filter(|lane| lane.session == *session && !lane.unrecorded().is_zero()).flat_map(|lane| &mut lane.rest) {
+        rest.ending = Ending::Cut;
+    }
 }
 
 /// Writes off records that are not coming, and hands back the lanes that need no more watching.

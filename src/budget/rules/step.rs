@@ -10,12 +10,16 @@ use crate::host::Answer;
 
 /// Within this many calls of the end of its room, a lane is admitted on fresh figures only.
 const CLOSE: u64 = 4;
+/// Left unspent against a last call that outgrows its projection, and the host's small side calls.
+const MARGIN: Tokens = Tokens(50_000);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
     /// The prompt or tool output that joins the conversation.
     pub added: Tokens,
     pub attended: bool,
+    /// The host may send the conversation once more after the turn, unasked.
+    pub echoed: bool,
     pub now: Time,
 }
 
@@ -56,9 +60,10 @@ fn admit_root(run: &mut Run, position: usize, step: Step) -> Answer {
     let lane = &run.lanes[position];
     let (projected, same_request) = (lane.project(step.added), lane.in_flight());
     let fits = |kept| projected + lane.unrecorded() <= run.room(kept, lane.held());
+    let for_stopping = run.root_call + if step.echoed { run.root_call } else { MARGIN.min(run.root_call) };
     let phase = if fits(run.tail()) {
         Phase::Running
-    } else if fits(run.stop_overhead()) {
+    } else if fits(for_stopping) {
         Phase::WindingDown
     } else if fits(Tokens::ZERO) && (same_request || run.terms.phase != Phase::LastCall) {
         Phase::LastCall
@@ -127,6 +132,21 @@ fn admit_agent(run: &mut Run, position: usize, step: Step) -> Answer {
         (Stage::Reporting, Stage::Working) => Answer::tell_model(words::room_again(run)),
         _ => Answer::default(),
     }
+}
+
+/// A compaction is one more call at the lane's full size. One that does not fit is put off, and the
+/// request that was admitted goes out as it is.
+pub fn admit_compaction(run: &mut Run, id: &LaneId) -> Answer {
+    let Some(lane) = run.lane(id).filter(|lane| run.is_capped() && lane.compacting.is_zero()) else { return Answer::default() };
+    let call = lane.project(Tokens::ZERO);
+    // It would also replace the request for a report with a summary.
+    let finishing = if lane.role == Role::Root { run.terms.phase != Phase::Running } else { lane.stage != Stage::Working };
+    if finishing || lane.committed() + call > working_room(run, lane) + lane.unrecorded() {
+        run.log("budget.compaction", format!("{id} has no room for a compaction of {}", call.short()));
+        return Answer::refuse("tokenstile: there is no room under the token cap to compact.");
+    }
+    run.change_lane(id, |lane| lane.compacting = call);
+    Answer::default()
 }
 
 /// The root has ended its turn. A run that has wound down stops here, unless reports are on their way.

@@ -51,7 +51,7 @@ fn each_workflow_agent_is_admitted_by_the_mod_and_hooks_alone_refuse_the_workflo
         let mock = Mock::start(move |request| match (request.marker.as_str(), request.step) {
             ("main", 0) => five(),
             ("main", _) => Reply::say("Done."),
-            _ => Reply::say("Done.").delay_ms(3_000),
+            _ => Reply::say("Done.").context(1_200_000),
         });
         capped(&mock, plugin, "5M").print("[[main]]", &[]);
         assert_eq!(agents_started(&mock), started, "{plugin:?}");

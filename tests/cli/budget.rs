@@ -1,1 +1,0 @@
-//! Token caps and admission, through the binaries.
