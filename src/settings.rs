@@ -193,8 +193,15 @@ impl File {
     pub fn value(&self, key: &str) -> Result<Option<&toml::Value>, Failure> {
         let assigns =
             |line: &str| line.split(['=', ':']).next().is_some_and(|name| same_key(name.trim(), key));
+        let holds = |inner: &toml::Value| inner.as_table().is_some_and(|inner| find(inner, key).is_some());
         match &self.table {
-            Ok(table) => Ok(table.iter().find(|(name, _)| same_key(name, key)).map(|(_, value)| value)),
+            Ok(table) => match (find(table, key), table.iter().find(|(_, inner)| holds(inner))) {
+                (None, Some((heading, _))) => Err(Code::SettingInvalid.because(
+                    format!("{key} in {} is under the heading [{heading}]", self.path.display()),
+                    "Move it above the first heading.",
+                )),
+                (value, _) => Ok(value),
+            },
             Err(_) if self.source.as_ref().is_some_and(|source| !source.lines().any(assigns)) => Ok(None),
             Err(failure) => Err(failure.clone()),
         }
@@ -207,6 +214,10 @@ impl File {
         };
         self.value(key)?.map(parse_value).transpose()
     }
+}
+
+fn find<'a>(table: &'a toml::Table, key: &str) -> Option<&'a toml::Value> {
+    table.iter().find(|(name, _)| same_key(name, key)).map(|(_, value)| value)
 }
 
 fn same_key(typed: &str, key: &str) -> bool {

@@ -53,10 +53,7 @@ pub fn bind(home: &Home, settings: &Settings, event: &Event, now: Time) -> Resul
             let mut journal = Journal::lock(&path(home, &event.session))?;
             let binding = match journal.load() {
                 Ok(Some(binding)) => binding,
-                Ok(None) => first_binding(home, settings, event, now, None)?,
-                Err(JournalError::Damaged { .. }) => {
-                    first_binding(home, settings, event, now, budget::run_holding(home, &event.session))?
-                }
+                Ok(None) | Err(JournalError::Damaged { .. }) => first_binding(home, settings, event, now)?,
                 Err(error) => return Err(error.into()),
             };
             journal.save(&binding)?;
@@ -69,13 +66,7 @@ pub fn bind(home: &Home, settings: &Settings, event: &Event, now: Time) -> Resul
     Ok(binding)
 }
 
-fn first_binding(
-    home: &Home,
-    settings: &Settings,
-    event: &Event,
-    now: Time,
-    known: Option<RunId>,
-) -> Result<Binding> {
+fn first_binding(home: &Home, settings: &Settings, event: &Event, now: Time) -> Result<Binding> {
     let shell_run =
         env::text(env::RUN).and_then(|run| run.parse().ok()).filter(|run| home.run_dir(run).exists());
     let parent_run = shell_run.clone().filter(|_| event.attended != Some(true));

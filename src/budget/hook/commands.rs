@@ -43,7 +43,13 @@ impl Visit<'_> {
         self.own_command(ledger, text("command").trim_start_matches(PLUGIN_PREFIX), &text("arguments"))
     }
 
-    pub(super) fn other_command(&self, ledger: &mut Ledger, name: &str, arguments: &str, forks: &[Dispatch]) -> Result<Answer> {
+    pub(super) fn other_command(
+        &self,
+        ledger: &mut Ledger,
+        name: &str,
+        arguments: &str,
+        forks: &[Dispatch],
+    ) -> Result<Answer> {
         let mut answer = self.token_cap(ledger, name, arguments, self.typist())?;
         if answer.passes() && !forks.is_empty() {
             // The mod names a spawn that has no tool call by the empty id, so it will find this admitted.
@@ -54,7 +60,12 @@ impl Visit<'_> {
 
     /// The interactive client submits a slash command as a prompt before it expands it. `Some` if
     /// that prompt must not be admitted as a step.
-    pub(super) fn command_in_prompt(&self, ledger: &mut Ledger, text: &str, from_owner: bool) -> Result<Option<Answer>> {
+    pub(super) fn command_in_prompt(
+        &self,
+        ledger: &mut Ledger,
+        text: &str,
+        from_owner: bool,
+    ) -> Result<Option<Answer>> {
         let Some(command) = text.trim_start().strip_prefix('/') else { return Ok(None) };
         let (name, arguments) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
         if from_owner && COMMANDS.contains(&name.trim_start_matches(PLUGIN_PREFIX)) {
@@ -67,16 +78,28 @@ impl Visit<'_> {
         Ok(Some(self.token_cap(ledger, name, arguments, authority)?).filter(|answer| !answer.passes()))
     }
 
-    fn token_cap(&self, ledger: &mut Ledger, name: &str, arguments: &str, typist: Authority) -> Result<Answer> {
+    fn token_cap(
+        &self,
+        ledger: &mut Ledger,
+        name: &str,
+        arguments: &str,
+        typist: Authority,
+    ) -> Result<Answer> {
         let is_ship = name.rsplit(':').next() == Some("ship");
         let goes_on = arguments.split_whitespace().any(|word| matches!(word, "--resume" | "--continue"));
-        let ship_cap = || env::text(SHIP_CAP).filter(|_| is_ship && !goes_on).map(|value| settings::parse(&value, SHIP_CAP));
-        let Some(cap) = owner::token_cap_flag(arguments).or_else(ship_cap) else { return Ok(Answer::default()) };
+        let ship_cap = || {
+            env::text(SHIP_CAP).filter(|_| is_ship && !goes_on).map(|value| settings::parse(&value, SHIP_CAP))
+        };
+        let Some(cap) = owner::token_cap_flag(arguments).or_else(ship_cap) else {
+            return Ok(Answer::default());
+        };
         ledger.read_everything()?;
         let authority = if ledger.run.timer_sets_cap { Authority::Agent(None) } else { typist };
         let apply = if goes_on { cap::set } else { cap::start_afresh };
         Ok(match cap.and_then(|cap| apply(&mut ledger.run, cap, authority)) {
-            Ok(()) => Answer::tell_user(format!("tokenstile: this run's cap is {}.", ledger.run.terms.cap.short())),
+            Ok(()) => {
+                Answer::tell_user(format!("tokenstile: this run's cap is {}.", ledger.run.terms.cap.short()))
+            }
             Err(failure) => Answer::refuse(failure.to_string()),
         })
     }

@@ -30,7 +30,10 @@ pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answ
     }
     let visit = Visit::new(context, event);
     match visit.decide(&dispatches) {
-        Ok(_) if context.observing() && !matches!(event.kind, Kind::Command { ours: true, .. } | Kind::Relayed { .. }) => {
+        Ok(_)
+            if context.observing()
+                && !matches!(event.kind, Kind::Command { ours: true, .. } | Kind::Relayed { .. }) =>
+        {
             Ok(Answer::default())
         }
         Ok(answer) => Ok(answer),

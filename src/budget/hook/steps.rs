@@ -135,7 +135,12 @@ impl<'a> Visit<'a> {
     /// The mod sees every request, so one that it has not seen never went out.
     pub(super) fn agent_ended(&self, ledger: &mut Ledger) -> Answer {
         let sent = self.own(&ledger.run).is_some_and(|lane| lane.sight != Sight::Unseen);
-        lifecycle::end(&mut ledger.run, &self.lane, if sent { Ending::Cut } else { Ending::Failed }, self.context.now);
+        lifecycle::end(
+            &mut ledger.run,
+            &self.lane,
+            if sent { Ending::Cut } else { Ending::Failed },
+            self.context.now,
+        );
         Answer::default()
     }
 

@@ -135,7 +135,9 @@ pub fn reconcile(run: &mut Run, session: &SessionId, tasks: &[BackgroundTask], n
 
 /// The client has exited in good order, with every finished call written down.
 pub fn session_closed(run: &mut Run, session: &SessionId, now: Time) {
-    let finished = |lane: &&mut Lane| lane.session == *session && lane.rest.is_some_and(|rest| rest.ending == Ending::Finished);
+    let finished = |lane: &&mut Lane| {
+        lane.session == *session && lane.rest.is_some_and(|rest| rest.ending == Ending::Finished)
+    };
     run.unmetered += run.lanes.iter_mut().filter(finished).map(Lane::write_off).sum();
     session_gone(run, session, now);
 }
@@ -149,7 +151,12 @@ pub fn session_gone(run: &mut Run, session: &SessionId, now: Time) {
     run.tickets = kept;
     release(run, &unused);
     end_where(run, now, |lane| lane.session == *session);
-    for rest in run.lanes.iter_mut().filter(|lane| lane.session == *session && !lane.unrecorded().is_zero()).flat_map(|lane| &mut lane.rest) {
+    for rest in run
+        .lanes
+        .iter_mut()
+        .filter(|lane| lane.session == *session && !lane.unrecorded().is_zero())
+        .flat_map(|lane| &mut lane.rest)
+    {
         rest.ending = Ending::Cut;
     }
 }

@@ -137,10 +137,16 @@ fn admit_agent(run: &mut Run, position: usize, step: Step) -> Answer {
 /// A compaction is one more call at the lane's full size. One that does not fit is put off, and the
 /// request that was admitted goes out as it is.
 pub fn admit_compaction(run: &mut Run, id: &LaneId) -> Answer {
-    let Some(lane) = run.lane(id).filter(|lane| run.is_capped() && lane.compacting.is_zero()) else { return Answer::default() };
+    let Some(lane) = run.lane(id).filter(|lane| run.is_capped() && lane.compacting.is_zero()) else {
+        return Answer::default();
+    };
     let call = lane.project(Tokens::ZERO);
     // It would also replace the request for a report with a summary.
-    let finishing = if lane.role == Role::Root { run.terms.phase != Phase::Running } else { lane.stage != Stage::Working };
+    let finishing = if lane.role == Role::Root {
+        run.terms.phase != Phase::Running
+    } else {
+        lane.stage != Stage::Working
+    };
     if finishing || lane.committed() + call > working_room(run, lane) + lane.unrecorded() {
         run.log("budget.compaction", format!("{id} has no room for a compaction of {}", call.short()));
         return Answer::refuse("tokenstile: there is no room under the token cap to compact.");

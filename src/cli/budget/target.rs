@@ -42,7 +42,11 @@ impl Target {
 }
 
 pub fn run_of(home: &Home, id: &SessionId) -> Option<RunId> {
-    session::find(home, id).map_or_else(|_| crate::budget::run_holding(home, id), |found| Some(found?.run))
+    session::find(home, id)
+        .ok()
+        .flatten()
+        .map(|binding| binding.run)
+        .or_else(|| crate::budget::run_holding(home, id))
 }
 
 /// The run, with every transcript read to its end.

@@ -22,7 +22,13 @@ fn status_and_log_of_a_stopped_run() {
 fn errors_name_the_value_and_the_repair() {
     let sandbox = Sandbox::new();
     let _filters = sandbox.filters();
-    let commands: [&[&str]; 5] = [&["cap", "1,5M"], &["cap", "-5"], &["cap", "5M"], &["status", "--session", "gone"], &["log", "--run", "gone"]];
+    let commands: [&[&str]; 5] = [
+        &["cap", "1,5M"],
+        &["cap", "-5"],
+        &["cap", "5M"],
+        &["status", "--session", "gone"],
+        &["log", "--run", "gone"],
+    ];
     let errors = commands.map(|arguments| {
         let output = sandbox.tokenstile(arguments).output().unwrap();
         assert_eq!(output.status.code(), Some(2));
@@ -50,7 +56,9 @@ fn a_first_cap_counts_from_now_and_a_raise_keeps_that_baseline() {
 fn an_agent_may_tighten_the_cap_but_raises_it_only_in_the_owners_words() {
     let sandbox = session("2M");
     let agent = sandbox.clone().env("CLAUDE_CODE_SESSION_ID", SESSION);
-    let cap = |arguments: &[&str]| agent.tokenstile(&[&["cap"], arguments].concat()).output().unwrap().status.code();
+    let cap = |arguments: &[&str]| {
+        agent.tokenstile(&[&["cap"], arguments].concat()).output().unwrap().status.code()
+    };
     let approved = ["9M", "--approved-by", "the owner", "--words", "Raise it to 9M"];
     fire(&sandbox, "UserPromptSubmit", json!({"prompt": "raise it to 9M"}));
     assert_eq!((cap(&["1M"]), cap(&["9M"]), cap(&["none"])), (Some(0), Some(2), Some(2)));
@@ -63,7 +71,11 @@ fn an_agent_may_tighten_the_cap_but_raises_it_only_in_the_owners_words() {
 #[test]
 fn a_timer_cannot_raise_the_cap_with_a_slash_command() {
     let sandbox = session("1M");
-    fire(&sandbox, "Stop", json!({"session_crons": [{"schedule": "* * * * *", "prompt": "/ship --token-cap 1B"}]}));
+    fire(
+        &sandbox,
+        "Stop",
+        json!({"session_crons": [{"schedule": "* * * * *", "prompt": "/ship --token-cap 1B"}]}),
+    );
     fire(&sandbox, "UserPromptSubmit", json!({"prompt": "/ship --token-cap 1B"}));
     slash(&sandbox, "ship", "--token-cap 1B");
     assert_eq!((figure(&sandbox, "used"), figure(&sandbox, "admission_cap")), (20_100, 1_000_000));
@@ -77,7 +89,10 @@ fn a_resume_may_tighten_the_cap_and_does_not_undo_a_raise() {
         figure(&sandbox, "admission_cap")
     };
     slash(&sandbox, "tokenstile:cap", "8M");
-    assert_eq!([resume("5M"), resume("none"), resume("50M"), resume("2M")], [8_000_000, 8_000_000, 8_000_000, 2_000_000]);
+    assert_eq!(
+        [resume("5M"), resume("none"), resume("50M"), resume("2M")],
+        [8_000_000, 8_000_000, 8_000_000, 2_000_000]
+    );
 }
 
 fn with_files(user: &str, project: &str) -> Sandbox {
@@ -90,15 +105,25 @@ fn with_files(user: &str, project: &str) -> Sandbox {
 
 #[test]
 fn a_project_may_tighten_the_users_cap_and_nothing_more() {
-    for (project, cap) in [("cap = '2M'", 2), ("cap = '9M'", 5), ("cap = 'none'\nmode = 'observe'", 5), ("\u{feff}\r\nCap = 3_000_000\r\n", 3)] {
+    for (project, cap) in [
+        ("cap = '2M'", 2),
+        ("cap = '9M'", 5),
+        ("cap = 'none'\nmode = 'observe'", 5),
+        ("\u{feff}\r\nCap = 3_000_000\r\n", 3),
+    ] {
         let status = with_files("cap = \"5M\"", project).status(SESSION);
-        assert_eq!((&status["admission_cap"], &status["mode"]), (&json!(cap * 1_000_000), &json!("enforce")), "{project}");
+        assert_eq!(
+            (&status["admission_cap"], &status["mode"]),
+            (&json!(cap * 1_000_000), &json!("enforce")),
+            "{project}"
+        );
     }
 }
 
 #[test]
 fn a_cap_that_does_not_parse_refuses_prompts_until_it_is_mended() {
-    for broken in ["cap = 25M", "cap = 'a lot'", "cap = 1.5", "cap: 25M", "cap = ''", "[budget]\ncap = '25M'"] {
+    for broken in ["cap = 25M", "cap = 'a lot'", "cap = 1.5", "cap: 25M", "cap = ''", "[budget]\ncap = '25M'"]
+    {
         let sandbox = with_files("", broken);
         let prompt = || fire(&sandbox, "UserPromptSubmit", json!({"prompt": "go"})).json;
         let refusal = prompt().unwrap_or_else(|| panic!("{broken} meant no cap"));

@@ -12,18 +12,35 @@ fn bash() -> Value {
 }
 
 fn files_outside_state(sandbox: &Sandbox) -> Vec<std::path::PathBuf> {
-    let paths = walkdir::WalkDir::new(sandbox.root()).into_iter().map(|entry| entry.unwrap().path().to_owned());
+    let paths =
+        walkdir::WalkDir::new(sandbox.root()).into_iter().map(|entry| entry.unwrap().path().to_owned());
     paths.filter(|path| !path.starts_with(sandbox.tokenstile_home())).collect()
 }
 
 #[test]
 fn hostile_payloads_pass_and_write_nothing_outside_the_state_folder() {
-    let sandbox = Sandbox::new().env("TOKENSTILE_CAP", "25M").env("CLAUDE_PID", "../../x").env("TOKENSTILE_RUN", "../..");
+    let sandbox = Sandbox::new()
+        .env("TOKENSTILE_CAP", "25M")
+        .env("CLAUDE_PID", "../../x")
+        .env("TOKENSTILE_RUN", "../..");
     let before = files_outside_state(&sandbox);
     let whole = sandbox.payload(SESSION, "PreToolUse", bash()).to_string();
     let mut inputs: Vec<Vec<u8>> = (0..whole.len()).step_by(23).map(|cut| whole[..cut].into()).collect();
-    inputs.extend([b"null".to_vec(), b"\xff\xfe".to_vec(), b"[".repeat(1_000_000), [&b"{\"a\":"[..], &b"[".repeat(1_000_000)].concat()]);
-    for event in ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolBatch", "SubagentStart", "Stop", "SessionEnd"] {
+    inputs.extend([
+        b"null".to_vec(),
+        b"\xff\xfe".to_vec(),
+        b"[".repeat(1_000_000),
+        [&b"{\"a\":"[..], &b"[".repeat(1_000_000)].concat(),
+    ]);
+    for event in [
+        "SessionStart",
+        "UserPromptSubmit",
+        "PreToolUse",
+        "PostToolBatch",
+        "SubagentStart",
+        "Stop",
+        "SessionEnd",
+    ] {
         for field in ["session_id", "agent_id", "transcript_path", "cwd", "tool_input", "tool_calls"] {
             for value in [json!("../x"), json!("/"), json!(""), json!([null, 7])] {
                 let mut payload = sandbox.payload(SESSION, event, bash());
@@ -35,7 +52,8 @@ fn hostile_payloads_pass_and_write_nothing_outside_the_state_folder() {
     for input in inputs {
         let output = HookOutput::of(&mut sandbox.hook_command(), &input);
         let answer = output.json.clone().unwrap_or_default();
-        let blocks = output.denial().is_some() || answer["decision"] == "block" || answer["continue"] == false;
+        let blocks =
+            output.denial().is_some() || answer["decision"] == "block" || answer["continue"] == false;
         assert!(output.code == Some(0) && !blocks && !output.stderr.contains("panicked"), "{output:?}");
     }
     assert_eq!(files_outside_state(&sandbox), before);
@@ -46,7 +64,12 @@ fn with_no_transcript_tools_run_and_the_owner_hears_once() {
     let sandbox = Sandbox::new().env("TOKENSTILE_CAP", "25M");
     fire(&sandbox, "UserPromptSubmit", json!({"prompt": "go"}));
     assert_eq!(fire(&sandbox, "PreToolUse", bash()).json, None);
-    assert!(step(&sandbox, "a").json.unwrap()["systemMessage"].as_str().unwrap().starts_with("BUDGET_METER_UNAVAILABLE"));
+    assert!(
+        step(&sandbox, "a").json.unwrap()["systemMessage"]
+            .as_str()
+            .unwrap()
+            .starts_with("BUDGET_METER_UNAVAILABLE")
+    );
     assert_eq!(step(&sandbox, "b").json, None);
     assert!(dispatch(&sandbox, "c").denial().unwrap().starts_with("BUDGET_METER_UNAVAILABLE"));
 }
@@ -60,7 +83,10 @@ fn an_unwritable_state_folder_refuses_only_dispatches_and_only_under_a_cap() {
         assert!(fire(&sandbox, "SessionStart", json!({})).json.unwrap()["systemMessage"].is_string());
         assert_eq!(fire(&sandbox, "UserPromptSubmit", json!({"prompt": "go"})).json, None);
         assert_eq!((fire(&sandbox, "PreToolUse", bash()).json, step(&sandbox, "b").json), (None, None));
-        assert_eq!(dispatch(&sandbox, "a").denial().is_some_and(|text| text.starts_with("BUDGET_LEDGER_INVALID")), cap != "none");
+        assert_eq!(
+            dispatch(&sandbox, "a").denial().is_some_and(|text| text.starts_with("BUDGET_LEDGER_INVALID")),
+            cap != "none"
+        );
     }
 }
 
@@ -80,7 +106,10 @@ fn a_damaged_or_missing_file_is_rebuilt() {
             let sandbox = capped_by_hand();
             let path = run_dir(&sandbox).join(file);
             damage.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
-            assert!(dispatch(&sandbox, "a").denial().is_some_and(|text| text.starts_with("BUDGET_CAP_REACHED")), "{file} {damage:?}");
+            assert!(
+                dispatch(&sandbox, "a").denial().is_some_and(|text| text.starts_with("BUDGET_CAP_REACHED")),
+                "{file} {damage:?}"
+            );
             assert_eq!((figure(&sandbox, "used"), figure(&sandbox, "admission_cap")), (30_000, 1_000_000));
         }
     }

@@ -8,7 +8,12 @@ use crate::support::{Message, Sandbox};
 
 #[test]
 fn every_recorded_case_meters_to_its_recoverable_total() {
-    let cases: Vec<_> = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/claude-transcripts")).unwrap().map(|case| case.unwrap().path()).filter(|case| case.is_dir()).collect();
+    let cases: Vec<_> =
+        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/claude-transcripts"))
+            .unwrap()
+            .map(|case| case.unwrap().path())
+            .filter(|case| case.is_dir())
+            .collect();
     assert_eq!(cases.len(), 9);
     for (case, hooked) in cases.iter().flat_map(|case| [(case, true), (case, false)]) {
         let truth: Value = serde_json::from_slice(&fs::read(case.join("truth.json")).unwrap()).unwrap();
@@ -28,7 +33,13 @@ fn every_recorded_case_meters_to_its_recoverable_total() {
 fn a_transcript_that_arrives_in_pieces_counts_each_call_once() {
     let sandbox = session("none");
     let transcript = sandbox.main_transcript(SESSION);
-    let reply = |n: u64| Message::new(&format!("m{n}"), 1_000 * n, 5).tool("a", "Bash", json!({})).tool("b", "Bash", json!("é"));
+    let reply = |n: u64| {
+        Message::new(&format!("m{n}"), 1_000 * n, 5).tool("a", "Bash", json!({})).tool(
+            "b",
+            "Bash",
+            json!("é"),
+        )
+    };
     let bytes = (1..=6).map(|n| transcript.lines(&reply(n))).collect::<String>().into_bytes();
     let (mut random, mut rest, mut seen) = (fastrand::Rng::with_seed(3), &bytes[..], 0);
     while !rest.is_empty() {
@@ -63,7 +74,8 @@ fn a_replaced_shrunk_or_deleted_transcript_keeps_what_was_spent() {
 fn a_long_history_is_read_in_bounded_pieces() {
     let sandbox = session("none");
     let transcript = sandbox.main_transcript(SESSION);
-    let lines: String = (0..10_000).map(|n| transcript.lines(&Message::new(&format!("n{}", n % 5_000), 2_000, 1))).collect();
+    let lines: String =
+        (0..10_000).map(|n| transcript.lines(&Message::new(&format!("n{}", n % 5_000), 2_000, 1))).collect();
     transcript.append_raw(lines);
     assert_eq!(figure(&sandbox, "used"), 20_100 + 5_000 * 2_001);
 }

@@ -66,7 +66,11 @@ fn run_to_the_stop(sandbox: &Sandbox) -> Vec<Value> {
     let mut answers = Vec::new();
     while answers.last().is_none_or(|answer: &Value| answer["continue"] != false) {
         let tool = format!("t{}", answers.len());
-        sandbox.main_transcript(SESSION).append(Message::new(&tool, 100_000, 100).tool(&tool, "Edit", json!({})));
+        sandbox.main_transcript(SESSION).append(Message::new(&tool, 100_000, 100).tool(
+            &tool,
+            "Edit",
+            json!({}),
+        ));
         answers.push(step(sandbox, &tool).json.unwrap_or_default());
         assert!(answers.len() < 100, "the run never stopped");
     }

@@ -14,14 +14,21 @@ use tokenstile::settings::Mode;
 
 #[test]
 fn amounts_as_people_type_them() {
-    for text in ["25M", "25m", " 25 M ", "25_000_000", "25,000,000", "25000K", "0.025B", "25,000k", "24.9999999M"] {
+    for text in
+        ["25M", "25m", " 25 M ", "25_000_000", "25,000,000", "25000K", "0.025B", "25,000k", "24.9999999M"]
+    {
         assert_eq!(text.parse(), Ok(Tokens(25_000_000)), "{text}");
     }
-    for text in ["", "M", "-5", "1,5M", "25.000", "25.000.000", "1e6", "25MB", "1.2.3M", "٢٥", ",000", "99999999999B"] {
+    for text in
+        ["", "M", "-5", "1,5M", "25.000", "25.000.000", "1e6", "25MB", "1.2.3M", "٢٥", ",000", "99999999999B"]
+    {
         assert!(text.parse::<Cap>().is_err(), "{text}");
     }
     assert_eq!("NONE".parse(), Ok(Cap::NONE));
-    assert_eq!([999, 1_000, 20_100, 999_499, 999_500, 1_426_157].map(|n| Tokens(n).short()), ["999", "1K", "20.1K", "999K", "1M", "1.43M"]);
+    assert_eq!(
+        [999, 1_000, 20_100, 999_499, 999_500, 1_426_157].map(|n| Tokens(n).short()),
+        ["999", "1K", "20.1K", "999K", "1M", "1.43M"]
+    );
 }
 
 /// One conversation of the model client.
@@ -60,10 +67,19 @@ impl World {
     fn reply(&mut self, at: usize, output: u64, added: u64) {
         self.write(at);
         let speaker = &mut self.speakers[at];
-        let (id, charge, first) = (speaker.id.clone(), Tokens(speaker.size + output), self.run.lane(&speaker.id).unwrap().size.is_zero());
+        let (id, charge, first) = (
+            speaker.id.clone(),
+            Tokens(speaker.size + output),
+            self.run.lane(&speaker.id).unwrap().size.is_zero(),
+        );
         (self.bill, speaker.size) = (self.bill + charge.0, charge.0 + added);
         let tool = Key(self.bill);
-        speaker.unwritten.push(Recorded { charge, is_new: true, size: charge, tools: vec![(tool, Vec::new())] });
+        speaker.unwritten.push(Recorded {
+            charge,
+            is_new: true,
+            size: charge,
+            tools: vec![(tool, Vec::new())],
+        });
         self.run.change_lane(&id, |lane| lane.ran_tools(&[tool]));
         // As the hook does, wait for the record when the lane is new or close to the end of its room.
         if first || step::is_close(&self.run, self.run.lane(&id).unwrap(), Tokens(added)) {

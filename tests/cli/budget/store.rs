@@ -15,7 +15,9 @@ impl Stored for Note {
 fn a_write_torn_at_any_byte_leaves_the_value_before_it() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("note");
-    let grow = || Journal::update(&path, |note: &mut Note| note.0.push((-1.5, "é\"\u{1}".into(), Some(true)))).unwrap();
+    let grow = || {
+        Journal::update(&path, |note: &mut Note| note.0.push((-1.5, "é\"\u{1}".into(), Some(true)))).unwrap()
+    };
     grow();
     let first = std::fs::read(&path).unwrap().len();
     grow();
@@ -32,7 +34,8 @@ fn a_write_torn_at_any_byte_leaves_the_value_before_it() {
 fn concurrent_updates_are_all_kept_across_rewrites() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("note");
-    let update = || Journal::update(&path, |note: &mut Note| note.0.push((0.0, "x".repeat(200), None))).unwrap();
+    let update =
+        || Journal::update(&path, |note: &mut Note| note.0.push((0.0, "x".repeat(200), None))).unwrap();
     std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| (0..25).for_each(|_| update())))));
     assert_eq!(Journal::<Note>::peek(&path).unwrap().unwrap().0.len(), 200);
     assert!(path.metadata().unwrap().len() < 700_000);

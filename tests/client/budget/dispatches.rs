@@ -14,7 +14,11 @@ fn told_main(mock: &Mock, text: &str) -> bool {
 }
 
 fn one_dispatch(dispatch: impl Fn() -> Reply + Send + Sync + 'static) -> Mock {
-    Mock::start(move |request| if request.marker == "main" && request.step == 0 { dispatch() } else { Reply::say("Done.") })
+    Mock::start(
+        move |request| {
+            if request.marker == "main" && request.step == 0 { dispatch() } else { Reply::say("Done.") }
+        },
+    )
 }
 
 fn slow_batch_of_four() -> Mock {
@@ -40,7 +44,11 @@ fn an_interactive_batch_is_one_sum_with_the_mod_and_a_running_sum_without() {
         mock.wait_for(|call| call.request.newest_text().contains("BUDGET_CAP_REACHED"));
         tui.wait_idle();
         // Without the mod the batch is seen only if the client happens to write it out early.
-        assert!([0, started].contains(&agents_started(&mock)), "{plugin:?}\n{}", log(&client, &tui.session_id()));
+        assert!(
+            [0, started].contains(&agents_started(&mock)),
+            "{plugin:?}\n{}",
+            log(&client, &tui.session_id())
+        );
     }
 }
 
@@ -61,7 +69,9 @@ fn each_workflow_agent_is_admitted_by_the_mod_and_hooks_alone_refuse_the_workflo
 
 #[test]
 fn a_resume_is_priced_from_the_context_that_it_inherits() {
-    for (plugin, (context, resumes)) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, (30_000, true)), (plugin, (300_000, false))]) {
+    for (plugin, (context, resumes)) in
+        Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, (30_000, true)), (plugin, (300_000, false))])
+    {
         let id = regex::Regex::new(r"agentId: (\w+)").unwrap();
         let mock = Mock::start(move |request| match (request.is_main(), request.step) {
             (true, 0) => Reply::new().agent("[[part]]"),
@@ -77,7 +87,11 @@ fn a_resume_is_priced_from_the_context_that_it_inherits() {
         let session = client.print("[[main]]", &[]).session;
         let agent_calls = mock.turns().iter().filter(|call| !call.request.is_main()).count();
         let (log, status) = (log(&client, &session), client.sandbox.status(&session));
-        assert_eq!((agent_calls == 2, log.contains("(resumed agent)")), (resumes, resumes), "{plugin:?}\n{log}");
+        assert_eq!(
+            (agent_calls == 2, log.contains("(resumed agent)")),
+            (resumes, resumes),
+            "{plugin:?}\n{log}"
+        );
         assert_eq!((figure(&status, "used"), figure(&status, "reserved")), (mock.bill().total(), 0));
     }
 }
@@ -90,23 +104,37 @@ fn with_forking_skill(client: Client) -> Client {
 
 #[test]
 fn a_forking_skill_is_a_dispatch_whoever_calls_it() {
-    for (plugin, (cap, started)) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, ("2M", 1)), (plugin, ("1M", 0))]) {
+    for (plugin, (cap, started)) in
+        Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, ("2M", 1)), (plugin, ("1M", 0))])
+    {
         for prompt in ["[[main]]", "/dig"] {
             let mock = one_dispatch(|| Reply::new().tool("Skill", json!({"skill": "dig"})));
             let client = with_forking_skill(capped(&mock, plugin, cap));
             let session = client.print(prompt, &[]).session;
             let (log, status) = (log(&client, &session), client.sandbox.status(&session));
-            assert_eq!((agents_started(&mock), log.matches("budget.admitted").count()), (started, started), "{plugin:?} {prompt}\n{log}");
-            assert_eq!((figure(&status, "reserved"), figure(&status, "unknown")), (0, 0), "{plugin:?} {prompt}\n{log}");
+            assert_eq!(
+                (agents_started(&mock), log.matches("budget.admitted").count()),
+                (started, started),
+                "{plugin:?} {prompt}\n{log}"
+            );
+            assert_eq!(
+                (figure(&status, "reserved"), figure(&status, "unknown")),
+                (0, 0),
+                "{plugin:?} {prompt}\n{log}"
+            );
         }
     }
 }
 
 #[test]
 fn a_teammate_is_admitted_and_held_to_the_cap() {
-    for (plugin, (cap, started)) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, (3_000_000, 1)), (plugin, (1_000_000, 0))]) {
+    for (plugin, (cap, started)) in
+        Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, (3_000_000, 1)), (plugin, (1_000_000, 0))])
+    {
         let mock = Mock::start(|request| match (request.is_main(), request.step) {
-            (true, 0) => Reply::new().tool("Agent", json!({"description": "d", "prompt": "[[part]]", "name": "sage"})),
+            (true, 0) => {
+                Reply::new().tool("Agent", json!({"description": "d", "prompt": "[[part]]", "name": "sage"}))
+            }
             (true, _) => Reply::say("Waiting."),
             _ => Reply::new().bash("true").context(300_000),
         });
@@ -118,7 +146,11 @@ fn a_teammate_is_admitted_and_held_to_the_cap() {
         let (session, outcome) = (tui.session_id(), ["budget.refused", "budget.halted"][started]);
         crate::support::eventually(outcome, || log(&client, &session).contains(outcome));
         tui.wait_idle();
-        assert!(agents_started(&mock) == started && mock.bill().total() <= cap, "{plugin:?}\n{}", log(&client, &session));
+        assert!(
+            agents_started(&mock) == started && mock.bill().total() <= cap,
+            "{plugin:?}\n{}",
+            log(&client, &session)
+        );
     }
 }
 
@@ -127,14 +159,17 @@ fn a_headless_child_shares_the_cap_whatever_its_environment_says() {
     for plugin in Plugin::BOTH {
         let mock = Mock::start(|request| match (request.marker.as_str(), request.step) {
             ("main", 0) => Reply::new().bash("claude -p '/cap none'"),
-            ("main", 1) => Reply::new().bash("TOKENSTILE_CAP=none TOKENSTILE_MODE=observe claude -p '[[child]]'"),
+            ("main", 1) => {
+                Reply::new().bash("TOKENSTILE_CAP=none TOKENSTILE_MODE=observe claude -p '[[child]]'")
+            }
             ("main", 2) => Reply::new().bash("claude -p '[[refused]]'"),
             ("main", _) => Reply::say("Done."),
             _ => Reply::new().bash("true").context(300_000),
         });
         let client = capped(&mock, plugin, "3M");
         let session = client.print("[[main]]", &[]).session;
-        let (log, status, bill) = (log(&client, &session), client.sandbox.status(&session), mock.bill().total());
+        let (log, status, bill) =
+            (log(&client, &session), client.sandbox.status(&session), mock.bill().total());
         assert!((2_000_000..=3_000_000).contains(&bill), "{plugin:?} billed {bill}\n{log}");
         assert_eq!((figure(&status, "used"), figure(&status, "reserved")), (bill, 0), "{plugin:?}\n{log}");
         assert_eq!(agents_started(&mock), 1);
@@ -153,7 +188,10 @@ fn children_from_a_script_are_admitted_one_by_one() {
             _ => Reply::say("Done.").context(1_200_000),
         });
         let client = capped(&mock, plugin, "5M");
-        client.sandbox.write(client.sandbox.project().join("fan-out.sh"), "for n in 1 2 3 4 5; do claude -p '[[child]]'; done");
+        client.sandbox.write(
+            client.sandbox.project().join("fan-out.sh"),
+            "for n in 1 2 3 4 5; do claude -p '[[child]]'; done",
+        );
         let session = client.print("[[main]]", &[]).session;
         assert_eq!(agents_started(&mock), 3, "{plugin:?}\n{}", log(&client, &session));
         assert_eq!(figure(&client.sandbox.status(&session), "used"), mock.bill().total());

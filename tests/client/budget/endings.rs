@@ -13,7 +13,8 @@ fn reserved(client: &Client, session: &str) -> u64 {
 
 #[test]
 fn after_an_api_error() {
-    for (plugin, background) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, false), (plugin, true)]) {
+    for (plugin, background) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, false), (plugin, true)])
+    {
         let mock = Mock::start(move |request| match (request.is_main(), request.step) {
             (true, 0) if background => Reply::new().background_agent("[[part]]"),
             (true, 0) => Reply::new().agent("[[part]]"),
@@ -23,7 +24,8 @@ fn after_an_api_error() {
         });
         let client = capped(&mock, plugin, "5M");
         let _run = client.spawn_print("[[main]]", &[]);
-        let told = mock.wait_for(|call| call.request.is_main() && call.request.full_text().contains("API error"));
+        let told =
+            mock.wait_for(|call| call.request.is_main() && call.request.full_text().contains("API error"));
         let status = client.sandbox.status(&told.request.session);
         assert_eq!((figure(&status, "agents"), figure(&status, "unknown")), (0, 0), "{plugin:?} {status}");
         assert!(figure(&status, "reserved") < 100_000, "only the root's own request is held: {status}");
@@ -35,15 +37,21 @@ fn after_task_stop() {
     for plugin in Plugin::BOTH {
         let id = regex::Regex::new(r"agentId: (\w+)").unwrap();
         let mock = Mock::start(move |request| match (request.is_main(), request.step) {
-            (true, 0) => Reply::new().background_agent("[[part]]").tool("ToolSearch", json!({"query": "select:TaskStop"})),
-            (true, 1) => Reply::new().tool("TaskStop", json!({"task_id": id.captures(&request.full_text()).unwrap()[1]})),
+            (true, 0) => Reply::new()
+                .background_agent("[[part]]")
+                .tool("ToolSearch", json!({"query": "select:TaskStop"})),
+            (true, 1) => Reply::new()
+                .tool("TaskStop", json!({"task_id": id.captures(&request.full_text()).unwrap()[1]})),
             _ => Reply::say("Late.").delay_ms(HANG_MS),
         });
         let client = capped(&mock, plugin, "5M");
         let _run = client.spawn_print("[[main]]", &[]);
         let after = mock.wait_for(|call| call.request.is_main() && call.request.step == 2);
         let status = client.sandbox.status(&after.request.session);
-        assert!(figure(&status, "agents") == 0 && figure(&status, "reserved") < 100_000, "{plugin:?} {status}");
+        assert!(
+            figure(&status, "agents") == 0 && figure(&status, "reserved") < 100_000,
+            "{plugin:?} {status}"
+        );
     }
 }
 

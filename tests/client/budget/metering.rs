@@ -16,13 +16,21 @@ fn mixed_work(request: &Request) -> Reply {
 
 #[test]
 fn with_no_cap_the_requests_and_result_are_those_without_the_plugin() {
-    let varying = regex::Regex::new(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|a[0-9a-f]{16}|toolu_\w+|duration_ms\W+\d+").unwrap();
+    let varying = regex::Regex::new(
+        r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|a[0-9a-f]{16}|toolu_\w+|duration_ms\W+\d+",
+    )
+    .unwrap();
     let sandbox = Sandbox::new();
     let [bare, hooks, with_mod] = [Plugin::None, Plugin::Hooks, Plugin::Mod].map(|plugin| {
         let mock = Mock::start(mixed_work);
         let result = Client::new(&sandbox, &mock, plugin).print("[[main]]", &[]);
-        let request = |body: &serde_json::Value| json!([body["system"], body["tools"], body["messages"]]).to_string();
-        let requests: Vec<_> = mock.calls().iter().map(|call| varying.replace_all(&request(&call.request.body), "_").into_owned()).collect();
+        let request =
+            |body: &serde_json::Value| json!([body["system"], body["tools"], body["messages"]]).to_string();
+        let requests: Vec<_> = mock
+            .calls()
+            .iter()
+            .map(|call| varying.replace_all(&request(&call.request.body), "_").into_owned())
+            .collect();
         (result.code, result.text, result.stderr, requests)
     });
     assert_eq!(bare.3.len(), 6);
@@ -35,21 +43,34 @@ fn every_recorded_call_counts_once() {
     for plugin in Plugin::BOTH {
         let mock = Mock::start(|request| match (request.marker.as_str(), request.step) {
             ("all", 0) => Reply::new().agent("[[outer]]").background_agent("[[quick]]"),
-            ("all", 1) => Reply::new().tool("Agent", json!({"description": "f", "prompt": "[[fork]]", "subagent_type": "fork"})),
+            ("all", 1) => Reply::new()
+                .tool("Agent", json!({"description": "f", "prompt": "[[fork]]", "subagent_type": "fork"})),
             ("all", 2) => workflow("return await parallel([()=>agent('[[one]]'),()=>agent('[[two]]')])"),
             ("all", 3) => Reply::new().text("Cut.").bash("true").cut_after(1),
             ("all", 4) => Reply::new().bash("true").context(280_000),
             ("all", 5) => Reply::new().bash("true"),
             _ => mixed_work(request),
         });
-        let client = capped(&mock, plugin, "100M").env("TOKENSTILE_UNGATED_WORKFLOWS", "on").env("CLAUDE_CODE_FORK_SUBAGENT", "1");
+        let client = capped(&mock, plugin, "100M")
+            .env("TOKENSTILE_UNGATED_WORKFLOWS", "on")
+            .env("CLAUDE_CODE_FORK_SUBAGENT", "1");
         let result = client.print("[[all]]", &["--autocompact", "300k"]);
         let markers: Vec<_> = mock.turns().iter().map(|call| call.request.marker.clone()).collect();
-        assert!(["inner", "quick", "fork", "one", "two"].iter().all(|marker| markers.contains(&marker.to_string())), "{markers:?}");
+        assert!(
+            ["inner", "quick", "fork", "one", "two"]
+                .iter()
+                .all(|marker| markers.contains(&marker.to_string())),
+            "{markers:?}"
+        );
         assert!(mock.calls().len() > markers.len(), "it never compacted");
         let status = client.sandbox.status(&result.session);
         let figures = (figure(&status, "used"), figure(&status, "reserved"));
-        assert_eq!(figures, (mock.recorded_bill().total(), 0), "{plugin:?}\n{}", log(&client, &result.session));
+        assert_eq!(
+            figures,
+            (mock.recorded_bill().total(), 0),
+            "{plugin:?}\n{}",
+            log(&client, &result.session)
+        );
     }
 }
 

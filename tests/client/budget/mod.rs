@@ -19,7 +19,8 @@ fn figure(status: &Value, name: &str) -> u64 {
 }
 
 fn log(client: &Client, session: &str) -> String {
-    String::from_utf8(client.sandbox.tokenstile(&["log", "--session", session]).output().unwrap().stdout).unwrap()
+    String::from_utf8(client.sandbox.tokenstile(&["log", "--session", session]).output().unwrap().stdout)
+        .unwrap()
 }
 
 fn is_last_reply(request: &Request) -> bool {

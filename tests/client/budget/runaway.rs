@@ -37,7 +37,9 @@ fn waves(sizes: &'static [usize], main_steps: usize) -> Mock {
             let costly = |index| (before + index) % 7 == 2;
             wave(request.step, size, |index| if costly(index) { (20, PROJECTION / 5) } else { (3, 60_000) })
         }
-        (true, None) if request.step < main_steps => Reply::new().bash("true").context(150_000 + 500 * request.step as u64),
+        (true, None) if request.step < main_steps => {
+            Reply::new().bash("true").context(150_000 + 500 * request.step as u64)
+        }
         (true, None) => Reply::say("Done."),
     })
     .max_requests(1_000)
@@ -60,11 +62,18 @@ fn hold_to(cap: u64, sizes: &'static [usize], plugin: Plugin) -> BTreeMap<usize,
     let log = log(&client, &result.session);
     println!("{plugin:?}: billed {bill} of {cap}, {:.1}%", bill as f64 * 100.0 / cap as f64);
     assert!(bill <= cap && bill * 100 >= cap * 85, "{plugin:?} billed {bill} of {cap}\n{log}");
-    assert_eq!((figure(&status, "used"), figure(&status, "reserved"), figure(&status, "unknown")), (bill, 0, 0), "{log}");
+    assert_eq!(
+        (figure(&status, "used"), figure(&status, "reserved"), figure(&status, "unknown")),
+        (bill, 0, 0),
+        "{log}"
+    );
     assert_eq!(status["state"], "stopped");
     assert!(result.stderr.contains("STOP: reason=budget_exhausted"), "{result:?}");
     let started = started(&mock);
-    assert!(started.iter().all(|(wave, count)| *count == sizes[*wave]), "a batch was split: {started:?}\n{log}");
+    assert!(
+        started.iter().all(|(wave, count)| *count == sizes[*wave]),
+        "a batch was split: {started:?}\n{log}"
+    );
     started
 }
 
@@ -102,7 +111,12 @@ fn random_fan_out(seed: u64) -> Mock {
         let (route, count) = (random.u8(0..4), random.usize(1..=5));
         let markers = (0..count).map(|index| {
             let nests = if route != 0 && random.u8(0..4) == 0 { "-nests" } else { "" };
-            format!("[[a-{}-{index}-{}-{}{nests}]]", request.step, random.u32(1..16), random.u32(20_000..400_000))
+            format!(
+                "[[a-{}-{index}-{}-{}{nests}]]",
+                request.step,
+                random.u32(1..16),
+                random.u32(20_000..400_000)
+            )
         });
         let reply = match route {
             _ if request.step >= 8 => Reply::new().bash("true"),
@@ -130,7 +144,11 @@ fn random_fan_outs_never_overshoot() {
         println!("seed {seed} {plugin:?}: billed {bill} of {cap}, {:.1}%", bill as f64 * 100.0 / cap as f64);
         let log = log(&client, &result.session);
         assert!(bill <= cap, "seed {seed} {plugin:?} billed {bill} of {cap}\n{log}");
-        assert_eq!((figure(&status, "used"), figure(&status, "reserved")), (bill, 0), "seed {seed} {plugin:?}\n{log}");
+        assert_eq!(
+            (figure(&status, "used"), figure(&status, "reserved")),
+            (bill, 0),
+            "seed {seed} {plugin:?}\n{log}"
+        );
     }
 }
 

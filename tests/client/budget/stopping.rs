@@ -17,13 +17,17 @@ fn costly_agent(background: bool, obeys: bool) -> Mock {
 
 #[test]
 fn a_wound_down_agent_gets_its_report_to_its_parent() {
-    for (plugin, background) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, false), (plugin, true)]) {
+    for (plugin, background) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, false), (plugin, true)])
+    {
         let mock = costly_agent(background, true);
         let client = capped(&mock, plugin, "3M");
         let result = client.print("[[main]]", &[]);
         let log = log(&client, &result.session);
         let last = mock.turns().pop().unwrap().request;
-        assert!(last.is_main() && last.full_text().contains("PARTIAL FINDINGS"), "{plugin:?} {background}\n{log}");
+        assert!(
+            last.is_main() && last.full_text().contains("PARTIAL FINDINGS"),
+            "{plugin:?} {background}\n{log}"
+        );
         assert_eq!(last.full_text().matches("was told to report early").count(), 1, "{log}");
         assert_eq!(result.text, "Final answer.");
         assert!(mock.bill().total() <= 3_000_000);
@@ -32,11 +36,15 @@ fn a_wound_down_agent_gets_its_report_to_its_parent() {
 
 #[test]
 fn the_parent_is_told_why_a_child_stopped() {
-    for (plugin, background) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, false), (plugin, true)]) {
+    for (plugin, background) in Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, false), (plugin, true)])
+    {
         let mock = costly_agent(background, false);
         capped(&mock, plugin, "3M").print("[[main]]", &[]);
         let last = mock.turns().pop().unwrap().request;
-        assert!(last.is_main() && last.full_text().contains("was stopped before it reported"), "{plugin:?} {background}");
+        assert!(
+            last.is_main() && last.full_text().contains("was stopped before it reported"),
+            "{plugin:?} {background}"
+        );
         assert!(mock.bill().total() <= 3_000_000);
     }
 }
@@ -67,7 +75,10 @@ fn a_stopped_print_run_keeps_its_answer_and_recovers_as_printed() {
         assert!(refused.text.contains("BUDGET_CAP_REACHED") && mock.calls().len() == calls, "{refused:?}");
 
         let recover = stopped.stderr.lines().find_map(|line| line.strip_prefix("RECOVER: ")).unwrap();
-        assert!(client.sandbox.command("sh").args(["-c", recover]).output().unwrap().status.success(), "{recover}");
+        assert!(
+            client.sandbox.command("sh").args(["-c", recover]).output().unwrap().status.success(),
+            "{recover}"
+        );
         assert_eq!(client.print("go on", &resume).text, "Finished.");
         let status = client.sandbox.status(&stopped.session);
         assert_eq!((figure(&status, "used"), &status["state"]), (mock.bill().total(), &"running".into()));
@@ -97,7 +108,10 @@ fn a_stopped_session_keeps_its_notices_and_recovers_as_printed() {
         tui.wait_for("The cap is now");
         tui.submit("go on");
         tui.wait_for("Finished.");
-        assert!(mock.turns()[calls].request.newest_text().contains("<status>completed</status>"), "{plugin:?}");
+        assert!(
+            mock.turns()[calls].request.newest_text().contains("<status>completed</status>"),
+            "{plugin:?}"
+        );
     }
 }
 
@@ -107,7 +121,8 @@ fn another_plugins_stop_hook_cannot_loop_past_the_cap() {
         let mock = Mock::start(|_| Reply::say("Not yet.").context(200_000));
         let again = r#"echo '{"decision":"block","reason":"again"}'"#;
         let client = capped(&mock, plugin, "1200K").settings(|settings| {
-            settings["hooks"]["Stop"] = serde_json::json!([{"hooks": [{"type": "command", "command": again}]}]);
+            settings["hooks"]["Stop"] =
+                serde_json::json!([{"hooks": [{"type": "command", "command": again}]}]);
         });
         let result = client.print("[[main]]", &[]);
         assert!(mock.turns().len() > 2 && mock.bill().total() <= 1_200_000, "{plugin:?} {:?}", mock.bill());
@@ -120,7 +135,10 @@ fn a_cap_that_does_not_parse_refuses_the_prompt() {
     for plugin in Plugin::BOTH {
         let mock = Mock::start(|_| Reply::say("Done."));
         let result = capped(&mock, plugin, "25 million").print("[[main]]", &[]);
-        assert!(mock.calls().is_empty() && result.text.contains(r#"TOKENSTILE_CAP is "25 million""#), "{result:?}");
+        assert!(
+            mock.calls().is_empty() && result.text.contains(r#"TOKENSTILE_CAP is "25 million""#),
+            "{result:?}"
+        );
     }
 }
 
@@ -129,7 +147,9 @@ fn token_cap_on_a_slash_command_starts_a_capped_run() {
     for plugin in Plugin::BOTH {
         let mock = Mock::start(|_| Reply::new().bash("true").context(100_000));
         let client = capped(&mock, plugin, "none");
-        client.sandbox.write(client.sandbox.project().join(".claude/commands/ship.md"), "Ship it: $ARGUMENTS");
+        client
+            .sandbox
+            .write(client.sandbox.project().join(".claude/commands/ship.md"), "Ship it: $ARGUMENTS");
         let result = client.print("/ship --token-cap 1M", &[]);
         assert!((850_000..=1_000_000).contains(&mock.bill().total()), "{plugin:?} {:?}", mock.bill());
         assert_eq!(client.sandbox.status(&result.session)["admission_cap"], 1_000_000);
@@ -149,7 +169,10 @@ fn observe_mode_records_and_does_nothing() {
         assert_eq!((result.text.as_str(), result.stderr.as_str(), mock.turns().len()), ("Done.", "", 10));
         assert!(mock.turns().iter().all(|call| !call.request.full_text().contains("token cap")));
         let log = log(&client, &result.session);
-        assert!(log.contains("(observed only) BUDGET_CAP_REACHED") && log.contains("(observed only) STOP:"), "{log}");
+        assert!(
+            log.contains("(observed only) BUDGET_CAP_REACHED") && log.contains("(observed only) STOP:"),
+            "{log}"
+        );
         assert_eq!(figure(&client.sandbox.status(&result.session), "used"), mock.bill().total());
     }
 }
