@@ -67,6 +67,13 @@ pub fn bind(home: &Home, settings: &Settings, event: &Event, now: Time) -> Resul
 }
 
 fn first_binding(home: &Home, settings: &Settings, event: &Event, now: Time) -> Result<Binding> {
+    // Any other first event may mean that the binding was lost, which must not free the session from its cap.
+    let is_beginning = matches!(
+        event.kind,
+        Kind::SessionStarted { source: Source::Startup | Source::Clear | Source::Fork }
+            | Kind::Relayed { .. }
+    );
+    let known = if is_beginning { None } else { budget::run_holding(home, &event.session) };
     let shell_run =
         env::text(env::RUN).and_then(|run| run.parse().ok()).filter(|run| home.run_dir(run).exists());
     let parent_run = shell_run.clone().filter(|_| event.attended != Some(true));
