@@ -69,13 +69,27 @@ pub fn latest(transcript: &Path) -> Latest {
 
 /// The context of a session's first call: what a fresh start costs.
 pub fn first_context(transcript: &Path) -> Option<Tokens> {
-    let mut first = None;
-    let each = |line: &[u8]| {
-        first = claude::response(line).map(|response| response.size.context());
-        if first.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    find_from_start(transcript, |line| Some(claude::response(line)?.size.context()))
+}
+
+/// Whether a prompt or an attachment with these plain words has joined the conversation.
+pub fn was_told(transcript: &Path, words: &str) -> bool {
+    let tells = |line: &[u8]| {
+        memmem::find(line, words.as_bytes())?;
+        let record: Object = serde_json::from_slice(line).ok()?;
+        matches!(&*record.text("type")?, "user" | "attachment").then_some(())
     };
-    Cursor::default().advance(transcript, each).ok()?;
-    first
+    find_from_start(transcript, tells).is_some()
+}
+
+fn find_from_start<T>(path: &Path, examine: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
+    let mut found = None;
+    let each = |line: &[u8]| {
+        found = examine(line);
+        if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    Cursor::default().advance(path, each).ok()?;
+    found
 }
 
 fn find_from_end<T>(path: &Path, mut examine: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::briefing::BRIEF_MARK;
 use super::delivery::Delivery;
 use super::limits::{Limits, ROLE};
 use super::state::{Relay, Seat, Session, Stage};
@@ -14,6 +15,7 @@ use crate::env;
 use crate::hook::Context;
 use crate::host::{Answer, Event, Kind, Source};
 use crate::ids::RunId;
+use crate::meter::latest::was_told;
 use crate::process::Process;
 use crate::store::{Home, Journal, Stored};
 
@@ -123,9 +125,18 @@ fn succeeds(seat: &Seat, event: &Event, client: Option<Process>) -> bool {
     let awaited = if seat.session.client == client {
         matches!(seat.session.restart.stage, Stage::Clearing { .. })
     } else {
-        seat.awaits_successor()
+        was_cut_short(seat)
     };
     awaited && !brings_history && seat.session.id.as_ref() != Some(&event.session)
+}
+
+/// A client can die between our prompt hook and its request, so its transcript has the last word.
+fn was_cut_short(seat: &Seat) -> bool {
+    let session = &seat.session;
+    let arrived =
+        || session.turns > 0 || session.transcript.as_ref().is_some_and(|path| was_told(path, BRIEF_MARK));
+    let owed = seat.delivery.as_ref().is_some_and(|delivery| delivery.is_owed() || !arrived());
+    !seat.retired && (owed || session.restart.stage != Stage::Working)
 }
 
 fn succeed(context: &Context, seat: &mut Seat) -> Answer {

@@ -168,13 +168,6 @@ impl Seat {
     pub fn wrapper(&self) -> Option<Process> {
         self.launch.as_ref().map(|launch| launch.wrapper).filter(|wrapper| wrapper.is_alive())
     }
-
-    /// A restart was cut short, so the seat's next client starts from the brief.
-    pub fn awaits_successor(&self) -> bool {
-        !self.retired
-            && (self.session.restart.stage != Stage::Working
-                || self.delivery.as_ref().is_some_and(Delivery::is_owed))
-    }
 }
 
 impl Session {

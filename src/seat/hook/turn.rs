@@ -128,8 +128,10 @@ fn restart_can_follow(context: &Context, seat: &Seat) -> bool {
     let Some(window) = seat.session.attended.then(|| window::ours(context.home, seat)).flatten() else {
         return false;
     };
+    let limits = Limits::of(seat.role, context.settings);
+    // Compaction takes many seconds, and the call that set it off is not in the transcript yet.
     std::thread::sleep(LAG);
-    let (limits, latest) = (Limits::of(seat.role, context.settings), seat.session.latest());
+    let latest = latest_within(seat, LAG * 8, |latest| latest.context >= Some(limits.restart));
     latest.context.is_some_and(|size| window::has_room(size, window))
         && restart::cause(seat, &limits, latest.context, context.now).is_some_and(|cause| {
             let sight = look::sight(context, seat, &latest);
@@ -147,18 +149,24 @@ fn weigh_at_end(context: &Context, seat: &mut Seat) -> Result<()> {
     if !may_suggest && (seat.session.attended || limits.flag.is_none()) {
         return Ok(());
     }
-    let lags_near = |latest: &Latest| {
-        !latest.turn_over && latest.context.is_some_and(|size| size + NEAR >= limits.restart)
-    };
-    let (mut latest, began) = (seat.session.latest(), Instant::now());
-    while lags_near(&latest) && began.elapsed() < LAG {
-        std::thread::sleep(LAG / 10);
-        latest = seat.session.latest();
-    }
+    let latest = latest_within(seat, LAG, |latest| {
+        latest.turn_over || latest.context.is_none_or(|size| size + NEAR < limits.restart)
+    });
     if let Some(cause) = restart::cause(seat, &limits, latest.context, context.now).filter(|_| may_suggest) {
         restart::suggest_fresh(seat, &limits, cause, context.now);
     }
     look::weigh(context, seat, &limits, &latest)
+}
+
+fn latest_within(seat: &Seat, patience: Duration, settled: impl Fn(&Latest) -> bool) -> Latest {
+    let began = Instant::now();
+    loop {
+        let latest = seat.session.latest();
+        if settled(&latest) || began.elapsed() >= patience {
+            return latest;
+        }
+        std::thread::sleep(LAG / 10);
+    }
 }
 
 fn background(tasks: &[BackgroundTask], timers: &[Timer]) -> Background {

@@ -64,18 +64,6 @@ fn a_plain_session_waits_for_its_owner_and_gets_the_brief_whole() {
         }
         tui.wait_idle();
         assert_eq!(desk.mock.turns().len(), 2, "{route:?}");
-        eprintln!(
-            "SCREEN {route:?}\n{}",
-            tui.screen()
-                .lines()
-                .rev()
-                .take(40)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .rev()
-                .collect::<Vec<_>>()
-                .join("\n")
-        );
 
         tui.submit("What next?");
         let text = desk.successor(&tui, 1).full_text();
@@ -137,7 +125,7 @@ fn fresh_restarts_at_any_size_and_the_owners_own_clear_gets_no_brief() {
 
         tui.wait_idle();
         tui.submit("/clear");
-        let own = desk.seat_when(&tui, |seat| seat["session"] != new["session"]);
+        let own = desk.seat_when(&tui, |seat| seat["restarts"] == 0);
         tui.submit("Something else");
         desk.mock.wait_for(|call| own["session"] == call.session);
         assert_ne!(own["run"], old["run"]);

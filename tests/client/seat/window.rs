@@ -8,7 +8,7 @@ use crate::support::Kind;
 /// Works up to the context that the marker names, in thousands, and takes one more step.
 fn climb(request: &Request) -> Reply {
     match request.step {
-        0 | 1 => Reply::new().bash("true"),
+        0 | 1 => Reply::new().bash(&format!("echo {}", request.step)),
         2 => Reply::new().bash("true").context(request.marker.parse::<u64>().unwrap() * 1_000),
         _ if request.newest_text().contains(ASKED) => Reply::say(NOTES),
         _ => Reply::say(ANSWER),
