@@ -74,6 +74,10 @@ impl Flags {
         Self::parse(&line.split_terminator('\0').map(OsString::from).collect::<Vec<_>>())
     }
 
+    pub fn word_count(&self) -> usize {
+        self.0.iter().map(Vec::len).sum()
+    }
+
     pub fn value(&self, flag: &str) -> Option<&str> {
         let group = self.0.iter().rfind(|group| name(group) == flag)?;
         group[0].to_str()?.split_once('=').map(|(_, value)| value).or_else(|| group.get(1)?.to_str())

@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::client::{self, Flags};
-use super::route::Route;
+use super::route::{Route, terminal};
 use super::seating::{self, SEAT_VARIABLE};
 use super::state::{Launch, Seat, Stage};
 use super::work::Work;
@@ -50,6 +50,7 @@ pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
         if window::from_mod().is_some() {
             command.env_remove(client::WINDOW_VARIABLE).env_remove(window::OURS_VARIABLE);
         }
+        seat.wrapper().into_iter().for_each(terminal::mark_empty);
         let (status, told_to_stop) = run(&mut command, &mut signals)?;
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
         let Some(seat) = store::peek(home, &seat.name) else { return Ok(code) };
@@ -84,7 +85,8 @@ fn take_seat(home: &Home, settings: &Settings, plan: &Plan, project: &Path) -> R
         seat.session.restart.give_up();
         (seat.work, seat.delivery) = (Work::on(work_item), None);
     }
-    let is_users = window::is_users(home, &Flags::parse(&plan.arguments), project);
+    let flags = Flags::parse(&plan.arguments);
+    let is_users = window::is_users(home, &flags, project);
     let enforcing = settings.get(&MODE)? != Some(Mode::Observe);
     let window = window::wanted(&Limits::of(role, settings)).filter(|_| enforcing && !is_users);
     if let Some(failure) = settings.take_passed_over().pop() {
@@ -93,7 +95,8 @@ fn take_seat(home: &Home, settings: &Settings, plan: &Plan, project: &Path) -> R
     let wrapper =
         Process::find(std::process::id().cast_signed()).context("cannot read this process's start time")?;
     let lead = plan.lead.clone().or_else(|| store::name_of(home, &env::shell_session()?));
-    (seat.role, seat.assigned, seat.launch) = (role, true, Some(Launch { wrapper, lead, window }));
+    let launch = Launch { wrapper, lead, window, prompt_pending: flags.word_count() < plan.arguments.len() };
+    (seat.role, seat.assigned, seat.launch) = (role, true, Some(launch));
     journal.save(&seat)?;
     Ok(seat)
 }

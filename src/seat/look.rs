@@ -63,7 +63,9 @@ pub fn for_mod(context: &Context, event: &Event) -> Result<Answer> {
         text.insert_str(0, &format!("{TAG} "));
     }
     let pause = seat.as_ref().and_then(due).map_or(RELAY_POLL, |due| RELAY_POLL.min(due - context.now));
-    let pause = if answer.to_mod.is_empty() { pause } else { SETTLE };
+    // A session that is starting takes its seat at any moment.
+    let starting = seat.is_none() && context.now < context.binding.started + restart::PATIENCE;
+    let pause = if starting || answer.to_mod.contains_key("clear") { SETTLE } else { pause };
     answer.to_mod.insert("lookInMs".into(), pause.0.into());
     Ok(answer)
 }
@@ -78,6 +80,10 @@ fn look(context: &Context, view: Option<View>) -> Result<(Answer, Option<Seat>)>
     let Some(name) = store::name_of(home, session) else { return Ok(Default::default()) };
     let mut answer = Answer::default();
     let (deed, seat) = store::update(home, &name, session, |seat| {
+        let session = &mut seat.session;
+        if view.is_some() && session.relay == Relay::Absent && session.restart.refusals.last.is_some() {
+            session.restart.deadline = Some(context.now);
+        }
         let is_due = due(seat).is_some_and(|due| due <= context.now);
         seat.session.relay = match (view, seat.session.relay) {
             (Some(_), _) => Relay::Present,
@@ -125,7 +131,11 @@ fn decide(context: &Context, seat: &mut Seat, view: Option<View>) -> Result<Deed
         let copy = delivery.send(now);
         // Losing the file must not make the waiter fail at every look.
         let Ok(brief) = briefing::read(context.home, &seat.name) else { return Ok(Deed::Nothing) };
-        let ending = if seat.assigned { "\nCarry on with the work from here." } else { "" };
+        let ending = if seat.assigned {
+            "\nCarry on from here. If nothing can be done yet, say so in a line."
+        } else {
+            ""
+        };
         return Ok(Deed::Submit(format!("{BRIEF_MARK} (copy {copy}).\n\n{brief}{ending}")));
     }
     let (limits, latest) = (Limits::of(seat.role, context.settings), seat.session.latest());
@@ -135,6 +145,9 @@ fn decide(context: &Context, seat: &mut Seat, view: Option<View>) -> Result<Deed
     {
         seat.session.restart.deadline = Some(now + SETTLE);
         return Ok(Deed::Nothing);
+    }
+    if seat.launch.is_some() && seat.session.turn_began.is_none() {
+        seat.session.at_rest = seat.session.client.and_then(client::activity) == Some(Activity::Idle);
     }
     weigh(context, seat, &limits, &latest)?;
     let Some(cause) = restart::cause(seat, &limits, latest.context, now) else {

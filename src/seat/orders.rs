@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::state::{Order, Seat, Stage};
-use super::{SeatName, briefing, flags, store};
+use super::{SeatName, briefing, flags, report, store};
 use crate::clock::Time;
 use crate::settings::Mode;
 use crate::store::{Home, Journal, log};
@@ -71,6 +71,7 @@ pub fn keep(home: &Home, name: &SeatName, reason: &str) -> Result<String> {
         if restart.order.is_some() && !matches!(restart.stage, Stage::Clearing { .. }) {
             restart.order = None;
         }
+        report::measure(seat);
         seat.work.kept = Some(reason.clone());
         Ok(format!("Seat {name} is kept: {reason}"))
     })

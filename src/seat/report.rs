@@ -76,14 +76,17 @@ pub fn seats(home: &Home, which: Which, now: Time) -> Vec<SeatReport> {
     seats.into_iter().map(|seat| report(home, seat, now)).collect()
 }
 
-fn report(home: &Home, mut seat: Seat, now: Time) -> SeatReport {
-    let context = seat.session.latest().context;
-    // The worker's own hooks may not have run since it passed the mark.
-    if let (Some(context), Some(limit)) =
-        (context, Limits::of(seat.role, &Settings::for_project(&seat.project)).flag)
-    {
+/// The seat's context now. Its flag is raised here too, since its hooks may not have run for a while.
+pub(super) fn measure(seat: &mut Seat) -> Option<Tokens> {
+    let context = seat.session.latest().context?;
+    if let Some(limit) = Limits::of(seat.role, &Settings::for_project(&seat.project)).flag {
         seat.work.weigh(context, limit);
     }
+    Some(context)
+}
+
+fn report(home: &Home, mut seat: Seat, now: Time) -> SeatReport {
+    let context = measure(&mut seat);
     let (state, session) = (state(&seat), seat.session);
     let refused = &session.restart.refusals;
     let mut tallies: Vec<_> = refused.by_reason.iter().collect();

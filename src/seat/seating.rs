@@ -72,7 +72,8 @@ pub fn sit(context: &Context, event: &Event) -> Result<Answer> {
         } else if seat.session.id.is_some() {
             start_over(home, &mut seat)?;
         }
-        seat.session = Session { restarted, started: context.binding.started, ..Session::default() };
+        seat.session =
+            Session { restarted, at_rest: true, started: context.binding.started, ..Session::default() };
     }
     if !same_client {
         seat.background = Default::default();
@@ -157,6 +158,7 @@ fn succeed(context: &Context, seat: &mut Seat) -> Answer {
 /// The old session has its whole conversation again, so a restart that was under way is off.
 fn resume(seat: &mut Seat) {
     (seat.retired, seat.session.ended, seat.session.turn_began) = (false, false, None);
+    seat.session.at_rest = true;
     seat.session.restart.give_up();
     seat.session.restart.deadline = None;
 }

@@ -52,6 +52,8 @@ pub struct Launch {
     pub lead: Option<SeatName>,
     /// The compaction window that the wrapper passed, where the user had none.
     pub window: Option<Tokens>,
+    /// The command line holds a prompt that has not reached our hook yet.
+    pub prompt_pending: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -76,6 +78,8 @@ pub struct Session {
     pub turn_ended: Time,
     pub turns: u32,
     pub last_turn_failed: bool,
+    /// The client was seen idle after its last turn, so the next prompt was not queued.
+    pub at_rest: bool,
     /// Tells a repeated event from a new turn.
     pub last_turn: Option<Key>,
     /// Something has happened since the last brief was written.

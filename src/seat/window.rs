@@ -99,7 +99,7 @@ pub fn keep_from_shell() -> Result<()> {
 
 /// The window in force in a seat's client, if we set it.
 pub fn ours(home: &Home, seat: &Seat) -> Option<Tokens> {
-    seat.launch.as_ref().and_then(|launch| launch.window).or_else(|| {
+    seat.wrapper().and_then(|_| seat.launch.as_ref()?.window).or_else(|| {
         let users = is_users(home, &Flags::of_process(seat.session.client), &seat.project);
         from_mod().or_else(|| installed(home)).filter(|_| !users)
     })

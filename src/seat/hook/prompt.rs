@@ -11,9 +11,9 @@ use crate::seat::briefing::{self, ASK_MARK, BRIEF_MARK, Occasion};
 use crate::seat::client::ATTACHMENT_LIMIT;
 use crate::seat::delivery::Handling;
 use crate::seat::restart::PATIENCE;
-use crate::seat::route::terminal;
+use crate::seat::route::{Route, terminal};
 use crate::seat::state::{Order, Seat, Stage};
-use crate::seat::{Cause, Role, flags, store};
+use crate::seat::{Cause, Role, flags, look, store};
 use crate::{budget, wait};
 
 /// Answers a brief that is to make no request, before any other part takes it for a step.
@@ -47,11 +47,7 @@ pub fn arrive(
             call_off_clear(context, seat);
         }
     }
-    if by_owner
-        || is_ours(text, BRIEF_MARK) && seat.session.turns == 0 && now < seat.session.started + PATIENCE
-    {
-        seat.session.client.filter(|_| seat.launch.is_some()).into_iter().for_each(terminal::mark_empty);
-    }
+    note_empty_box(context, seat, by_owner, is_ours(text, BRIEF_MARK));
     if let Verdict::Halt(_) = earlier.verdict {
         return super::turn::brief_at_stop(context, seat);
     }
@@ -69,6 +65,7 @@ pub fn arrive(
         return Ok(answer);
     }
     (seat.session.turn_began, seat.session.unwritten, seat.session.last_turn) = (Some(now), true, None);
+    seat.session.at_rest = false;
     if seat.role == Role::Worker && (by_owner || notice::wake_source(text) == WakeSource::WorkerReport) {
         let flag = seat.work.hear(text);
         flags::post(context, seat, flag)?;
@@ -154,6 +151,23 @@ fn without_request(handling: Handling) -> Option<Answer> {
         Handling::Hold => Some(Answer::halt("tokenstile: the brief will go with your next prompt.")),
         Handling::Drop => Some(Answer::refuse("tokenstile: the brief has arrived already.")),
         Handling::Pass | Handling::Arrives | Handling::Attach => None,
+    }
+}
+
+/// For the wrapper's route. The box is empty in a new client, and when a prompt has just left it; a
+/// queued prompt left it long ago.
+fn note_empty_box(context: &Context, seat: &mut Seat, by_owner: bool, is_brief: bool) {
+    let (Some(launch), Some(client)) = (seat.launch.as_mut(), seat.session.client) else { return };
+    let from_command_line = std::mem::take(&mut launch.prompt_pending);
+    if !seat.session.at_rest || !seat.session.attended {
+        return;
+    }
+    if from_command_line || is_brief {
+        if look::route(seat).0 == Some(Route::Wrapper) && context.now < seat.session.started + PATIENCE {
+            terminal::mark_empty_after_start(client);
+        }
+    } else if by_owner {
+        terminal::mark_empty(client);
     }
 }
 

@@ -39,7 +39,7 @@ pub fn step<'a>(
     if !halted {
         return Ok(Answer::default());
     }
-    seat.session.turn_began = None;
+    seat.session.end_turn(false, context.now);
     brief_at_stop(context, seat)
 }
 

@@ -6,6 +6,8 @@
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, utimensat};
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,6 +19,8 @@ use crate::process::Process;
 const SET_BACK_SECONDS: i64 = 60;
 /// No real stamp is likely to have this fraction of a second; Linux's has none at all.
 const MARK_NANOSECONDS: i64 = 424_242_000;
+const FIRST_ANSWER: Duration = Duration::from_secs(3);
+const LAST_ANSWER: Duration = Duration::from_millis(500);
 
 pub fn of(client: Process) -> Option<PathBuf> {
     let device = if cfg!(target_os = "linux") {
@@ -41,6 +45,20 @@ pub fn mark_empty(client: Process) {
     if let Some(device) = of(client) {
         utimensat(CWD, &device, &times, AtFlags::empty()).ok();
     }
+}
+
+/// A starting client questions its terminal, and the answers are input too. The wrapper has marked the
+/// terminal, so their arrival shows.
+pub fn mark_empty_after_start(client: Process) {
+    let began = Instant::now();
+    while input(client) == Input::Empty {
+        if began.elapsed() > FIRST_ANSWER {
+            return;
+        }
+        sleep(LAST_ANSWER / 10);
+    }
+    sleep(LAST_ANSWER);
+    mark_empty(client);
 }
 
 pub fn input(client: Process) -> Input {

@@ -45,6 +45,48 @@ fn a_draft_is_never_lost_or_sent() {
 }
 
 #[test]
+fn the_wrapper_does_not_take_a_queued_prompt_for_an_empty_box() {
+    let (open, script) = gated("slowly");
+    let desk = Desk::scripted(Route::Wrapper, script);
+    let tui = desk.seat("lead");
+    tui.submit("Port the parser slowly");
+    desk.mock.wait_for(|_| true);
+    tui.submit("Then grow 255");
+    tui.type_text(DRAFT);
+    open.store(true, Ordering::SeqCst);
+    desk.refused(&tui, "draft_unknown");
+    assert_eq!((tui.input().as_deref(), desk.sent(ASKED)), (Some(DRAFT), 0));
+}
+
+#[test]
+fn the_wrapper_does_not_restart_into_a_trust_prompt() {
+    let desk = Desk::new(Route::Wrapper);
+    let project = desk.client.sandbox.project();
+    let desk = desk.env("HOME", project.to_str().unwrap());
+    let tui = desk.launch(&["--role", "lead"], &["grow 255"]);
+    desk.refused(&tui, "trust_required");
+}
+
+#[test]
+fn a_run_at_its_cap_gets_a_brief_and_no_request_for_notes() {
+    for route in [Route::Mod, Route::Tmux] {
+        let desk = Desk::scripted(route, |request| {
+            Reply::say("Half done.").bash(&format!("echo {}", request.step)).context(255_000)
+        });
+        let desk = desk.env("TOKENSTILE_CAP", "2M");
+        assert!(desk.client.sandbox.command("git").args(["init", "-q"]).status().unwrap().success());
+        let tui = desk.seat("lead");
+        tui.submit("Port the parser");
+        desk.refused(&tui, "budget_stopped");
+        let brief = desk.run(&["seat", "brief"]);
+        let parts =
+            ["stopped at its cap", "Port the parser", "wtree=", "admission_cap=2000000", "Half done."];
+        assert!(parts.iter().all(|part| brief.contains(part)), "{route:?}: {brief}");
+        assert_eq!(desk.sent(ASKED), 0);
+    }
+}
+
+#[test]
 fn an_owner_at_work_is_told_once_and_a_cold_cache_waits_for_the_next_turn() {
     for route in [Route::Mod, Route::Tmux] {
         let desk = Desk::new(route).env("TOKENSTILE_OWNER_QUIET", "15m");
@@ -111,8 +153,7 @@ fn a_lease_refuses_until_it_is_released() {
     tui.submit("Port the parser");
     desk.refused(&tui, "resource_held");
     assert!(desk.run(&["seat", "list"]).contains("simulator"));
-    let sandbox = desk.client.sandbox.clone().env("CLAUDE_CODE_SESSION_ID", tui.session_id());
-    assert!(sandbox.tokenstile(&["lease", "release", "simulator"]).output().unwrap().status.success());
+    desk.run(&["lease", "release", "simulator", "--force"]);
     desk.successor(&tui, 1);
 }
 

@@ -1,5 +1,7 @@
 //! Restarts that go through, by each route.
 
+use serde_json::json;
+
 use super::*;
 use crate::support::eventually;
 
@@ -194,6 +196,40 @@ fn background_work_reports_to_the_successor() {
             });
         }
     }
+}
+
+#[test]
+fn a_held_notice_reaches_the_successor() {
+    let desk = Desk::new(Route::Tmux);
+    let tui = desk.seat("lead");
+    let seat = desk.seat_when(&tui, |seat| seat["session"].is_string());
+    tui.wait_idle();
+    let name = tui.state().unwrap()["name"].clone();
+    let peer = Mock::start(move |request| match request.step {
+        0 => Reply::new().tool("ToolSearch", json!({"query": "select:SendMessage"})),
+        1 => Reply::new()
+            .tool("SendMessage", json!({"to": name, "message": "[progress] 2 of 5", "summary": "news"})),
+        _ => Reply::say("Sent."),
+    });
+    Client::new(&desk.client.sandbox, &peer, Plugin::None).print("Tell the lead", &[]);
+    tui.wait_for("blocked by hook");
+    desk.run(&["seat", "restart", seat["name"].as_str().unwrap()]);
+    let successor = desk.successor(&tui, 1);
+    assert_eq!(desk.sent("2 of 5"), 0);
+    desk.set_clock("11m");
+    desk.mock.wait_for(|call| call.session == successor.session && call.newest_text().contains("2 of 5"));
+}
+
+#[test]
+fn the_waiter_takes_over_from_a_mod_that_has_gone() {
+    let desk = Desk::new(Route::Tmux);
+    let tui = desk.seat("lead");
+    let session = desk.seat_when(&tui, |seat| seat["session"].is_string())["session"].clone();
+    let sandbox = &desk.client.sandbox;
+    sandbox.hook(&sandbox.payload(session.as_str().unwrap(), "mod:seat.look", json!({})));
+    tui.submit("Port the parser, grow 255");
+    desk.successor(&tui, 1);
+    assert!(desk.run(&["log", "--session", session.as_str().unwrap()]).contains("by the tmux route"));
 }
 
 #[test]
