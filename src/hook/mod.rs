@@ -78,6 +78,10 @@ fn answer(event: &Event) -> Answer {
     let settings = Settings::for_project(&event.project_dir);
     let run_handlers = |home: Home| {
         let context = Context::new(&home, &settings, event)?;
+        // A fault here comes up again in the seat's handler, and is reported there.
+        if let Ok(Some(answer)) = seat::hook::intercept(&context, event) {
+            return Ok(answer);
+        }
         let mut answer = Answer::default();
         for handler in HANDLERS {
             let result = catch_unwind(AssertUnwindSafe(|| handler(&context, event, &answer)));

@@ -67,6 +67,17 @@ pub fn latest(transcript: &Path) -> Latest {
     found.unwrap_or_default()
 }
 
+/// The last words of the model itself, where a turn was cut short and no event reports them.
+pub fn last_words(transcript: &Path) -> Option<String> {
+    find_from_end(transcript, |line| {
+        claude::response(line)?;
+        let record: Object = serde_json::from_slice(line).ok()?;
+        let blocks = record.object("message").objects("content");
+        let words: Vec<_> = blocks.iter().filter_map(|block| block.text("text")).collect();
+        Some(words.join("\n")).filter(|words| !words.trim().is_empty() && !record.flag("isSidechain"))
+    })
+}
+
 /// The context of a session's first call: what a fresh start costs.
 pub fn first_context(transcript: &Path) -> Option<Tokens> {
     find_from_start(transcript, |line| Some(claude::response(line)?.size.context()))

@@ -58,6 +58,10 @@ impl Delivery {
         !matches!(self.state, State::Delivered(_))
     }
 
+    pub fn reopen(&mut self) {
+        self.state = State::Owed;
+    }
+
     /// Numbers the copy that is about to be submitted.
     pub fn send(&mut self, now: Time) -> u32 {
         self.sends += 1;

@@ -8,7 +8,7 @@ use super::refusal::{Reason, Refusals};
 use super::restart::{self, Sight, Step};
 use super::route::tmux::Pane;
 use super::route::{Activity, Input, Route, terminal};
-use super::state::{Relay, SETTLE, Seat, Stage};
+use super::state::{Relay, SETTLE, Seat, Stage, TRANSCRIPT_LAG};
 use super::{client, flags, store};
 use crate::clock::{Span, Time};
 use crate::hook::Context;
@@ -21,8 +21,6 @@ use crate::{budget, wait};
 const RELAY_GRACE: Span = Span::seconds(5);
 /// The mod's timer cannot be moved from outside, so it never sleeps longer than this.
 const RELAY_POLL: Span = Span::seconds(3);
-/// How long a turn's last call may take to reach the transcript.
-const TRANSCRIPT_LAG: Span = Span::seconds(3);
 
 /// What the mod sees of the client.
 #[derive(Clone, Copy)]

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::briefing::BRIEF_MARK;
 use super::delivery::Delivery;
 use super::limits::{Limits, ROLE};
 use super::state::{Relay, Seat, Session, Stage};
@@ -15,7 +14,6 @@ use crate::env;
 use crate::hook::Context;
 use crate::host::{Answer, Event, Kind, Source};
 use crate::ids::RunId;
-use crate::meter::latest::was_told;
 use crate::process::Process;
 use crate::store::{Home, Journal, Stored};
 
@@ -131,12 +129,10 @@ fn succeeds(seat: &Seat, event: &Event, client: Option<Process>) -> bool {
     awaited && !brings_history && seat.session.id.as_ref() != Some(&event.session)
 }
 
-/// A client can die between our prompt hook and its request, so its transcript has the last word.
+/// The last client died in mid-restart, so the next one starts from the brief.
 fn was_cut_short(seat: &Seat) -> bool {
     let session = &seat.session;
-    let arrived =
-        || session.turns > 0 || session.transcript.as_ref().is_some_and(|path| was_told(path, BRIEF_MARK));
-    let owed = seat.delivery.as_ref().is_some_and(|delivery| delivery.is_owed() || !arrived());
+    let owed = seat.delivery.as_ref().is_some_and(|delivery| delivery.is_owed() || !session.heard_brief());
     !seat.retired && (owed || session.restart.stage != Stage::Working)
 }
 

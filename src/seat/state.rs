@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::briefing::BRIEF_MARK;
 use super::delivery::Delivery;
 use super::refusal::{Reason, Refusals};
 use super::route::Route;
@@ -12,12 +13,14 @@ use super::{Role, SeatName};
 use crate::amount::Tokens;
 use crate::clock::{Span, Time};
 use crate::ids::{Key, RunId, SessionId};
-use crate::meter::latest::{Latest, latest};
+use crate::meter::latest::{Latest, latest, was_told};
 use crate::process::Process;
 use crate::store::Stored;
 
 /// Lets the client finish a turn and start the next one, if one is queued.
 pub const SETTLE: Span = Span(400);
+/// How long a line may take to reach the transcript, on a loaded machine.
+pub const TRANSCRIPT_LAG: Span = Span::seconds(3);
 /// Notes that more turns than this have followed are asked for again.
 const TURNS_NOTES_LAST: u32 = 3;
 
@@ -177,6 +180,16 @@ impl Seat {
 impl Session {
     pub fn latest(&self) -> Latest {
         self.transcript.as_deref().map(latest).unwrap_or_default()
+    }
+
+    /// Our prompt hook runs before the request, so the transcript has the last word.
+    pub fn heard_brief(&self) -> bool {
+        self.turns > 0 || self.transcript.as_ref().is_some_and(|path| was_told(path, BRIEF_MARK))
+    }
+
+    pub fn begin_turn(&mut self, now: Time) {
+        (self.turn_began, self.last_turn) = (Some(now), None);
+        (self.unwritten, self.at_rest) = (true, false);
     }
 
     pub fn end_turn(&mut self, replied: bool, now: Time) -> Ending {

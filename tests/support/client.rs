@@ -54,6 +54,7 @@ impl Client {
         // Each of these answers a dialog that would hold up an interactive start.
         sandbox.edit_json(sandbox.claude_config().join(".claude.json"), |state| {
             state["hasCompletedOnboarding"] = json!(true);
+            state["hasSeenAutoDefaultNudge"] = json!(true);
             state["theme"] = json!("dark");
             state["customApiKeyResponses"] =
                 json!({"approved": [DUMMY_KEY[DUMMY_KEY.len() - 20..]], "rejected": []});

@@ -15,6 +15,7 @@ use crate::clock::Time;
 use crate::env;
 use crate::hook::Context;
 use crate::host::{Answer, Event, Kind, Source, ToolResult, Verdict};
+use crate::notice::TAG;
 
 pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answer> {
     if event.agent.is_some() {
@@ -23,11 +24,7 @@ pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answ
     let halted = matches!(earlier.verdict, Verdict::Halt(_));
     let is_question = |result: &ToolResult| result.call.name == client::QUESTION_TOOL;
     match &event.kind {
-        Kind::SessionStarted { source } if *source != Source::Compact => {
-            let answer = seating::sit(context, event)?;
-            window::keep_from_shell()?;
-            Ok(answer)
-        }
+        Kind::SessionStarted { source } => start_session(context, event, *source),
         Kind::SessionEnded { .. } => change(context, event, |seat| end_session(context, event, seat)),
         Kind::Command { ours: true, name, arguments } if name == "fresh" => {
             change(context, event, |seat| prompt::fresh(context, seat, arguments))
@@ -84,6 +81,28 @@ fn change(
     )
 }
 
+fn start_session(context: &Context, event: &Event, source: Source) -> Result<Answer> {
+    let mut answer = Answer::default();
+    if source != Source::Compact {
+        answer = seating::sit(context, event)?;
+        window::keep_from_shell()?;
+    }
+    let lacks_guidance = !matches!(source, Source::Resume | Source::Fork) && !context.observing();
+    if lacks_guidance && store::peek_current(context.home, &event.session).is_some_and(|seat| seat.assigned) {
+        answer.to_model.push(guidance());
+    }
+    Ok(answer)
+}
+
+/// The skill's advice for agents in a fleet. The skill itself is hidden from the model, so that it
+/// costs a plain session nothing.
+fn guidance() -> String {
+    let sections = include_str!("../../../skill/SKILL.md").split("\n## ");
+    let wanted =
+        sections.filter(|section| section.starts_with("Reporting") || section.starts_with("Waiting"));
+    wanted.fold(format!("{TAG} How seats work here.\n"), |text, section| text + "\n## " + section)
+}
+
 fn end_session(context: &Context, event: &Event, seat: &mut Seat) -> Result<Answer> {
     seat.session.ended = true;
     // Leaving by `/exit` or `/clear` is the owner's choice. A signal leaves a restart to the next launch.
@@ -92,6 +111,7 @@ fn end_session(context: &Context, event: &Event, seat: &mut Seat) -> Result<Answ
         seat.session.restart.give_up();
     }
     if seat.session.unwritten && seat.session.restart.stage == Stage::Working && !context.observing() {
+        turn::keep_last_words(context, seat)?;
         briefing::write(context.home, seat, Occasion::SessionEnd, context.now)?;
     }
     Ok(Answer::default())

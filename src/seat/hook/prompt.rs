@@ -12,7 +12,7 @@ use crate::seat::client::ATTACHMENT_LIMIT;
 use crate::seat::delivery::Handling;
 use crate::seat::restart::PATIENCE;
 use crate::seat::route::{Route, terminal};
-use crate::seat::state::{Order, Seat, Stage};
+use crate::seat::state::{Order, Seat, Stage, TRANSCRIPT_LAG};
 use crate::seat::{Cause, Role, flags, look, store};
 use crate::{budget, wait};
 
@@ -39,15 +39,18 @@ pub fn arrive(
     let scheduled = seat.background.timer_prompts.contains(&Key::of(text.trim()));
     let by_owner = notice::origin(home, event) == Origin::Owner && !scheduled;
     let asks_for_notes = is_ours(text, ASK_MARK);
-    let is_fresh = matches!(text.split_whitespace().next(), Some("/fresh" | "/tokenstile:fresh"));
+    note_empty_box(context, seat, by_owner, is_ours(text, BRIEF_MARK));
     if by_owner {
         seat.owner_wrote = Some(now);
-        if !is_fresh && !matches!(earlier.verdict, Verdict::Refuse(_)) {
+        // The client submits our commands before it expands them, and they may make no request.
+        if is_our_command(text) {
+            return Ok(Answer::default());
+        }
+        if !matches!(earlier.verdict, Verdict::Refuse(_)) {
             briefing::keep_words(home, &seat.name, text)?;
             call_off_clear(context, seat);
         }
     }
-    note_empty_box(context, seat, by_owner, is_ours(text, BRIEF_MARK));
     if let Verdict::Halt(_) = earlier.verdict {
         return super::turn::brief_at_stop(context, seat);
     }
@@ -64,8 +67,7 @@ pub fn arrive(
     if !answer.passes() {
         return Ok(answer);
     }
-    (seat.session.turn_began, seat.session.unwritten, seat.session.last_turn) = (Some(now), true, None);
-    seat.session.at_rest = false;
+    seat.session.begin_turn(now);
     if seat.role == Role::Worker && (by_owner || notice::wake_source(text) == WakeSource::WorkerReport) {
         let flag = seat.work.hear(text);
         flags::post(context, seat, flag)?;
@@ -99,6 +101,7 @@ pub fn fresh(context: &Context, seat: &mut Seat, arguments: &str) -> Result<Answ
             briefing::keep_words(home, &seat.name, arguments)?;
         }
         briefing::write(home, seat, Occasion::Restart, now)?;
+        seat.session.begin_turn(now);
         let restart = &mut seat.session.restart;
         restart.ask(now);
         (restart.stage, restart.order) = (Stage::Answering, Some(Order { retire: false, by_owner: true }));
@@ -111,6 +114,11 @@ pub fn fresh(context: &Context, seat: &mut Seat, arguments: &str) -> Result<Answ
 fn deliver(context: &Context, earlier: &Answer, seat: &mut Seat, text: &str) -> Answer {
     let (home, prompt) = (context.home, Key::of(text));
     let is_brief = is_ours(text, BRIEF_MARK);
+    // Another hook may have blocked the prompt that the brief went with.
+    let settled = seat.session.turn_began.is_some_and(|began| context.now >= began + TRANSCRIPT_LAG);
+    if let Some(delivery) = seat.delivery.as_mut().filter(|_| settled && !seat.session.heard_brief()) {
+        delivery.reopen();
+    }
     let Some(delivery) = seat.delivery.as_mut().filter(|delivery| is_brief || delivery.is_owed()) else {
         return Answer::default();
     };
@@ -184,4 +192,9 @@ fn call_off_clear(context: &Context, seat: &mut Seat) {
 fn is_ours(text: &str, mark: &str) -> bool {
     notice::wake_source(text) == WakeSource::Timer
         && text.split_once(TAG).is_some_and(|(_, rest)| rest.trim_start().starts_with(mark))
+}
+
+fn is_our_command(text: &str) -> bool {
+    let name = text.split_whitespace().next().and_then(|word| word.strip_prefix('/'));
+    name.is_some_and(|name| name.starts_with("tokenstile:") || ["budget", "cap", "fresh"].contains(&name))
 }

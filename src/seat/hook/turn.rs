@@ -9,7 +9,7 @@ use crate::hook::Context;
 use crate::host::json::Text;
 use crate::host::{Answer, BackgroundTask, Event, Kind, Timer, ToolResult};
 use crate::ids::Key;
-use crate::meter::latest::Latest;
+use crate::meter::latest::{Latest, last_words};
 use crate::seat::briefing::{self, Occasion};
 use crate::seat::client::CLEAR_COMMAND;
 use crate::seat::state::{Background, Ending, Seat, Stage};
@@ -19,6 +19,7 @@ use crate::{budget, text};
 /// From this far below a threshold, the end of a turn waits for its last call to reach the transcript.
 const NEAR: Tokens = Tokens(35_000);
 const LAG: Duration = Duration::from_millis(250);
+const STOP_LINE: &str = "STOP: reason=";
 const MOST_LISTED: usize = 30;
 
 pub fn step<'a>(
@@ -39,6 +40,8 @@ pub fn step<'a>(
     if !halted {
         return Ok(Answer::default());
     }
+    std::thread::sleep(LAG);
+    keep_last_words(context, seat)?;
     seat.session.end_turn(false, context.now);
     brief_at_stop(context, seat)
 }
@@ -49,6 +52,11 @@ pub fn end(context: &Context, event: &Event, earlier: &Answer, seat: &mut Seat) 
     let turn = Key::of(reply.as_bytes()).and(event.payload.text("prompt_id").unwrap_or_default().as_bytes());
     if seat.session.last_turn.replace(turn) == Some(turn) {
         return Ok(Answer::default());
+    }
+    // The mod's refusal of a request stands where the model's reply would.
+    let refused = reply.contains(STOP_LINE) && !seat.session.latest().turn_over;
+    if refused {
+        keep_last_words(context, seat)?;
     }
     seat.background = background(tasks.as_deref().unwrap_or_default(), timers);
     let session = &mut seat.session;
@@ -63,7 +71,7 @@ pub fn end(context: &Context, event: &Event, earlier: &Answer, seat: &mut Seat) 
     }
     if ending == Ending::Notes {
         briefing::keep_notes(home, &seat.name, reply, now)?;
-    } else if !reply.trim().is_empty() {
+    } else if !reply.trim().is_empty() && !refused {
         briefing::keep_reply(home, &seat.name, reply)?;
     }
     let mut answer = Answer::default();
@@ -97,6 +105,13 @@ pub fn cut_short(context: &Context, event: &Event, seat: &mut Seat) -> Result<An
     Ok(Answer::default())
 }
 
+/// In mid-turn, the latest reply is only in the transcript.
+pub fn keep_last_words(context: &Context, seat: &Seat) -> Result<()> {
+    let in_turn = seat.session.turn_began.is_some() && seat.session.restart.stage == Stage::Working;
+    let words = seat.session.transcript.as_deref().filter(|_| in_turn).and_then(last_words);
+    words.map_or(Ok(()), |words| briefing::keep_reply(context.home, &seat.name, &words))
+}
+
 /// Written once for each stop, since nothing more happens in a stopped run.
 pub fn brief_at_stop(context: &Context, seat: &mut Seat) -> Result<Answer> {
     if !seat.session.unwritten || context.observing() {
@@ -118,6 +133,7 @@ pub fn compact(context: &Context, seat: &mut Seat, automatic: bool) -> Result<An
         }
     }
     if seat.session.restart.stage == Stage::Working && seat.session.unwritten && !context.observing() {
+        keep_last_words(context, seat)?;
         briefing::write(context.home, seat, Occasion::Compaction, context.now)?;
         seat.session.unwritten = true;
     }

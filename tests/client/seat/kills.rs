@@ -6,7 +6,7 @@ use super::*;
 use crate::support::eventually;
 
 /// Stalls the client in the first hook of `event` whose input holds `text`, kills everything, and
-/// launches the seat twice more. Returns the first request of the launch that got the brief.
+/// launches the seat again. Returns the first request of the launch that got the brief.
 fn killed_at(event: &str, text: &str) -> Option<String> {
     let desk = Desk::new(Route::Tmux);
     let stalled = desk.client.sandbox.path("stalled");
@@ -20,26 +20,28 @@ fn killed_at(event: &str, text: &str) -> Option<String> {
     if event == "Stop" {
         eventually("our own hook to finish", || desk.run(&["seat", "brief", "ada"]).contains(NOTES));
     }
-    let kill = |tui: Tui| {
-        drop(tui);
-        eventually("the seat to be empty", || desk.run(&["seat", "list"]).contains("No live seats"));
-    };
-    kill(tui);
+    kill(&desk, tui);
 
-    let owed = desk.sent(BRIEF) == 0;
-    let tui = desk.launch(&options, &[]);
-    let request = owed.then(|| desk.successor(&tui, 1).full_text());
-    if owed {
-        assert_eq!(desk.seat_when(&tui, |seat| seat["context"] == 20_000)["run"], run);
-        kill(tui);
-    } else {
-        desk.seat_when(&tui, |seat| seat["state"] == "idle");
-        kill(tui);
-    }
-    let _tui = desk.launch(&options, &["Another task"]);
+    let request = (desk.sent(BRIEF) == 0).then(|| {
+        let tui = desk.launch(&options, &[]);
+        let request = desk.successor(&tui, 1).full_text();
+        assert_eq!(desk.seat_when(&tui, |seat| seat["turns"] == 1)["run"], run);
+        kill(&desk, tui);
+        request
+    });
+    assert_delivered_once(&desk);
+    request
+}
+
+fn kill(desk: &Desk, tui: Tui) {
+    drop(tui);
+    eventually("the seat to be empty", || desk.run(&["seat", "list"]).contains("No live seats"));
+}
+
+fn assert_delivered_once(desk: &Desk) {
+    let _tui = desk.launch(&["--name", "ada"], &["Another task"]);
     desk.mock.wait_for(|call| call.newest_text().contains("Another task"));
     assert_eq!(desk.sent(BRIEF), 1);
-    request
 }
 
 fn assert_holds(request: Option<String>, parts: &[&str]) {
@@ -75,4 +77,19 @@ fn as_the_brief_goes_in() {
 #[test]
 fn after_delivery() {
     assert_eq!(killed_at("Stop", "Carrying on"), None);
+}
+
+#[test]
+fn during_the_successors_first_request() {
+    let desk = Desk::scripted(Route::Tmux, |request| {
+        script(request).delay_ms(if request.newest_text().contains(BRIEF) { 600_000 } else { 0 })
+    });
+    let tui = desk.launch(&["--role", "lead", "--name", "ada"], &["Port the parser, grow 255"]);
+    let transcript = desk.client.sandbox.transcript(&desk.successor(&tui, 1).session);
+    eventually("the session to be resumable", || {
+        let lines = std::fs::read_to_string(&transcript).unwrap_or_default();
+        lines.lines().any(|line| line.contains(BRIEF) && line.contains(r#""type":"user""#))
+    });
+    kill(&desk, tui);
+    assert_delivered_once(&desk);
 }

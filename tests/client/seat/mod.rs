@@ -79,12 +79,7 @@ impl Desk {
     }
 
     fn start(&self, program: &[&str], arguments: &[&str]) -> Tui {
-        // With a default mode in its settings, the client offers another in a dialog.
-        self.client.sandbox.edit_json("claude/settings.json", |settings| {
-            settings["permissions"].as_object_mut().unwrap().remove("defaultMode");
-        });
-        let mode = ["--permission-mode", "manual"];
-        let tui = self.client.interactive_command(&[program, &self.client.args(), &mode, arguments].concat());
+        let tui = self.client.interactive_command(&[program, &self.client.args(), arguments].concat());
         tui.wait_ready();
         tui
     }

@@ -15,7 +15,10 @@ fn restarts_once(route: Route, role: &str, prompt: &str, clock: &str) {
     let first = desk.successor(&tui, 1);
     let text = first.full_text();
     assert!(old["session"] != first.session);
-    assert!([BRIEF, prompt, NOTES, ANSWER].iter().all(|part| text.contains(part)), "{text}");
+    assert!(
+        [BRIEF, prompt, NOTES, ANSWER, "## Reporting", "## Waiting"].iter().all(|part| text.contains(part)),
+        "{text}"
+    );
     let new = desk.seat_when(&tui, |seat| seat["context"] == 20_000 && seat["state"] == "idle");
     assert_eq!((&new["name"], &new["run"]), (&old["name"], &old["run"]));
     assert_eq!((desk.sent(ASKED), desk.sent(BRIEF), desk.mock.turns().len()), (1, 1, 3));
@@ -75,6 +78,21 @@ fn a_plain_session_waits_for_its_owner_and_gets_the_brief_whole() {
         );
         assert_eq!(desk.sent(BRIEF), 1);
     }
+}
+
+#[test]
+fn a_brief_whose_prompt_another_hook_blocked_goes_with_the_next() {
+    let desk = Desk::new(Route::Tmux);
+    let block = json!([{"hooks": [{"type": "command", "command": "! grep -q password || exit 2"}]}]);
+    let desk = Desk { client: desk.client.settings(|all| all["hooks"]["UserPromptSubmit"] = block), ..desk };
+    let tui = desk.plain();
+    tui.submit("Port the parser, grow 255");
+    desk.seat_when(&tui, |seat| seat["restarts"] == 1);
+    tui.submit("Here is my password");
+    tui.wait_for("blocked by hook");
+    desk.set_clock("1m");
+    tui.submit("What next?");
+    assert_eq!(desk.successor(&tui, 1).full_text().matches(NOTES).count(), 1);
 }
 
 #[test]
@@ -203,6 +221,8 @@ fn a_held_notice_reaches_the_successor() {
     let desk = Desk::new(Route::Tmux);
     let tui = desk.seat("lead");
     let seat = desk.seat_when(&tui, |seat| seat["session"].is_string());
+    tui.submit("Port the parser");
+    tui.wait_for("Carrying on.");
     tui.wait_idle();
     let name = tui.state().unwrap()["name"].clone();
     let peer = Mock::start(move |request| match request.step {
