@@ -18,8 +18,9 @@ pub fn about(ruling: Ruling, command: &str, route: Route) -> Option<String> {
         Ruling::Refuse(Wait::Blind(length)) => format!(
             "tokenstile: nothing in this command ran. It waits {length} whatever happens, and each look after a \
              sleep re-reads your whole context. {} If only time must pass, as for a rate limit: \
-             `tokenstile wait --delay {length}`.",
-            instead()
+             `{} wait --delay {length}`.",
+            instead(),
+            program()
         ),
         Ruling::Refuse(_) => {
             format!("tokenstile: nothing in this command ran, because it would never end. {}", instead())
@@ -57,8 +58,9 @@ pub fn about_nameless_lease(agent: &AgentId) -> String {
 
 fn instead(command: &str, route: Route) -> String {
     let wait = format!(
-        "`tokenstile wait {}` (conditions: --log FILE --match REGEX, --file PATH, --pid PID, --port PORT, or \
+        "`{} wait {}` (conditions: --log FILE --match REGEX, --file PATH, --pid PID, --port PORT, or \
          -- COMMAND until it succeeds; exit 124 after --timeout, 9m by default)",
+        program(),
         likely_condition(command).as_deref().unwrap_or("CONDITION")
     );
     match route {
@@ -71,6 +73,14 @@ fn instead(command: &str, route: Route) -> String {
         }
         Route::Cell => format!("Block once on {wait}. {IN_ONE_CELL}"),
     }
+}
+
+/// The hook is registered by its path, so the command beside it need not be on the shell's PATH.
+fn program() -> String {
+    const NAME: &str = "tokenstile";
+    let beside = std::env::current_exe().ok().map(|hook| hook.with_file_name(NAME));
+    let beside = beside.filter(|path| path.exists() && which::which(NAME).is_err());
+    beside.map_or(NAME.to_owned(), |path| shell_word(&path.to_string_lossy()))
 }
 
 /// The log or the local port that `command` looks at.

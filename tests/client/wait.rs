@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::{Client, Mock, Plugin, Reply, Request, Sandbox, eventually};
+use crate::support::{Client, Mock, Plugin, Reply, Request, Sandbox, Tui, eventually};
 
 const RESULT: &str = "answer=42";
 const POLLS: usize = 20;
@@ -30,6 +30,12 @@ fn workshop() -> Sandbox {
     sandbox.write("project/job.sh", job);
     // Left to itself, the client moves a command to the background after a second.
     sandbox.env("BASH_DEFAULT_TIMEOUT_MS", "1000").env("TOKENSTILE_WAIT_FOREGROUND", "1s")
+}
+
+fn open(client: &Client) -> Tui {
+    // Or the client may offer auto mode in a dialog.
+    client.sandbox.edit_json("claude/.claude.json", |state| state["hasSeenAutoDefaultNudge"] = json!(true));
+    client.interactive(&[])
 }
 
 fn end_job(project: &Path, after: Duration) {
@@ -83,7 +89,7 @@ fn calls_to_result(place: Place, plugin: Plugin, look: &'static str) -> (usize, 
     if place == Place::Print {
         assert_eq!(client.print("Run the job.", &[]).text, "job-finished");
     } else {
-        let tui = client.interactive(&["--permission-mode", "manual"]);
+        let tui = open(&client);
         tui.submit("Run the job.");
         tui.wait_for("job-finished");
     }
@@ -147,7 +153,7 @@ fn the_short_timeout_kills_no_command() {
     let mock = Mock::start(move |request| {
         commands.get(request.step).map_or(Reply::say("all-started"), |command| Reply::new().bash(command))
     });
-    let tui = Client::new(&sandbox, &mock, Plugin::Hooks).interactive(&["--permission-mode", "manual"]);
+    let tui = open(&Client::new(&sandbox, &mock, Plugin::Hooks));
     tui.submit("Go.");
     tui.wait_for("all-started");
     let read = mock.turns().last().unwrap().full_text();
@@ -181,7 +187,7 @@ fn a_lease_outlasts_a_long_turn_and_lapses_after_an_interrupt() {
             1 => Reply::new().bash("touch testing; tokenstile wait --file never"),
             _ => Reply::say("back-at-work"),
         });
-        let tui = Client::new(&sandbox, &mock, plugin).interactive(&["--permission-mode", "manual"]);
+        let tui = open(&Client::new(&sandbox, &mock, plugin));
         let listing =
             || String::from_utf8(sandbox.tokenstile(&["lease", "list"]).output().unwrap().stdout).unwrap();
         tui.submit("Test it.");

@@ -54,6 +54,16 @@ fn refusals_name_the_command_to_use() {
 }
 
 #[test]
+fn the_advice_gives_a_path_where_the_command_is_not_on_the_shells() {
+    let output = request(&attended().env("PATH", "/nowhere"), json!({"command": "sleep 30"}), None);
+    let advised = shlex::split(output.denial().unwrap().split('`').nth(1).unwrap()).unwrap();
+    assert!(
+        advised[0].ends_with("/tokenstile") && std::path::Path::new(&advised[0]).is_file(),
+        "{advised:?}"
+    );
+}
+
+#[test]
 fn a_condition_keeps_its_text_and_gets_the_timeout_that_suits_its_caller() {
     let sandbox = attended();
     let input = json!({"command": LOOP, "description": "Wait"});
