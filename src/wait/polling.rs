@@ -16,10 +16,18 @@ const LOOKING_TOOLS: [&str; 7] =
 /// One agent's run of equal batches.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Streak {
-    look: Option<Key>,
+    look: Option<Look>,
+    length: u32,
+    /// The last batch did nothing but sleep.
+    slept: bool,
     /// The call that was counted last, since an event may come twice.
     call: Option<Key>,
-    length: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Look {
+    asked: Key,
+    seen: Key,
 }
 
 impl Stored for Streak {
@@ -30,22 +38,27 @@ impl Streak {
     /// Counts one batch of the turn `turn`. Returns the streak's length when the model should be
     /// told: at 3, 6, 12 and so on. Commands are parsed only then.
     pub fn add(&mut self, turn: &str, batch: &[ToolResult]) -> Option<u32> {
-        let call = batch.first().map(|result| result.call.key());
-        if call == self.call || batch.iter().all(is_bare_sleep) {
+        let call = Some(batch.first()?.call.key());
+        if call == self.call {
             return None;
         }
-        let look = digest(turn, batch);
-        *self = match look {
-            None => Self::default(),
-            _ if look == self.look => Self { look, call, length: self.length.saturating_add(1) },
-            _ => Self { look, call, length: 1 },
-        };
+        let before = *self;
+        (self.call, self.slept) = (call, batch.iter().all(is_bare_sleep));
+        // One sleep between two looks is part of the polling. A series of sleeps is a streak itself.
+        if self.slept && !before.slept && before.look.is_some() {
+            return None;
+        }
+        self.look = digest(turn, batch);
+        // Looks with a sleep between them are polling even while the answer changes.
+        let paused = || before.slept || batch.iter().any(may_pause);
+        let repeats =
+            |(last, look): (Look, Look)| last.asked == look.asked && (last.seen == look.seen || paused());
+        self.length = if before.look.zip(self.look).is_some_and(repeats) { before.length + 1 } else { 1 };
         let is_due = self.length.is_multiple_of(FIRST_HINT) && (self.length / FIRST_HINT).is_power_of_two();
         (is_due && batch.iter().all(is_look)).then_some(self.length)
     }
 }
 
-/// A short sleep between two looks is part of the polling.
 fn is_bare_sleep(result: &ToolResult) -> bool {
     result
         .call
@@ -53,21 +66,27 @@ fn is_bare_sleep(result: &ToolResult) -> bool {
         .is_some_and(|command| command.strip_prefix("sleep ").and_then(duration).is_some())
 }
 
-/// A look that sleeps first is polling even while its answer changes.
-fn may_pause(command: &str) -> bool {
-    command.contains("sleep ") || command.contains("--delay")
+fn may_pause(result: &ToolResult) -> bool {
+    result
+        .call
+        .shell_command()
+        .is_some_and(|command| command.contains("sleep ") || command.contains("--delay"))
 }
 
 /// `None` if the batch has a tool that does more than look.
-fn digest(turn: &str, batch: &[ToolResult]) -> Option<Key> {
-    batch.iter().try_fold(Key::of(turn), |key, ToolResult { call, response }| match call.shell_command() {
-        Some(command) if may_pause(&command) => Some(key.and(&*command)),
-        Some(command) => Some(key.and(&*command).and(response)),
-        None if LOOKING_TOOLS.contains(&&*call.name) => Some(
-            call.input.fields().fold(key.and(&*call.name), |key, (_, it)| key.and(it.get())).and(response),
-        ),
-        None => None,
-    })
+fn digest(turn: &str, batch: &[ToolResult]) -> Option<Look> {
+    let mut look = Look { asked: Key::of(turn), seen: Key::of("") };
+    for ToolResult { call, response } in batch {
+        look.seen = look.seen.and(response);
+        look.asked = match call.shell_command() {
+            Some(command) => look.asked.and(&*command),
+            None if LOOKING_TOOLS.contains(&&*call.name) => {
+                call.input.fields().fold(look.asked.and(&*call.name), |key, (_, value)| key.and(value.get()))
+            }
+            None => return None,
+        };
+    }
+    Some(look)
 }
 
 fn is_look(result: &ToolResult) -> bool {

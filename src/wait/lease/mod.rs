@@ -14,7 +14,7 @@ use crate::clock::{Span, Time};
 use crate::ids::SessionId;
 use crate::process::Process;
 use crate::settings::Setting;
-use crate::store::{Home, Journal, Stored, write_private};
+use crate::store::{Home, Journal, JournalError, Stored, write_private};
 use rules::{Leases, Resource, Signal, World};
 
 pub const IDLE: Setting<Span> = Setting::new("lease_idle");
@@ -28,6 +28,14 @@ impl Stored for Leases {
 
 fn journal_path(home: &Home) -> PathBuf {
     home.join("leases/leases.jsonl")
+}
+
+/// Starting afresh unasked could give one resource two holders.
+fn with_repair(error: JournalError) -> anyhow::Error {
+    match error {
+        JournalError::Damaged { .. } => anyhow::anyhow!("{error}. Delete the file, which frees every lease"),
+        _ => error.into(),
+    }
 }
 
 /// Present while a session's turns are followed, so that every other session pays one `stat`.
@@ -51,7 +59,7 @@ pub fn waiters(home: &Home) -> Result<Vec<(Resource, Ticket)>> {
 /// Drops what has lapsed and applies `change`, under the lock.
 pub fn update<R>(home: &Home, now: Time, change: impl FnOnce(&mut Leases) -> R) -> Result<R> {
     let mut journal = Journal::<Leases>::lock(&journal_path(home))?;
-    let mut leases = journal.load()?.unwrap_or_default();
+    let mut leases = journal.load().map_err(with_repair)?.unwrap_or_default();
     let followed_before: Vec<_> = leases.seats.keys().cloned().collect();
     let (running, queued) = Permits::of(home).running_and_queued()?;
     let world = World {
@@ -88,7 +96,7 @@ pub fn is_followed(home: &Home, session: &SessionId) -> bool {
 /// Records `signal`, and returns the leases that the session must be told it has lost.
 pub fn signal(home: &Home, session: &SessionId, signal: &Signal, now: Time) -> Result<BTreeSet<Resource>> {
     // Most events come in mid-turn and change nothing.
-    let before: Leases = Journal::peek(&journal_path(home))?.unwrap_or_default();
+    let before: Leases = Journal::peek(&journal_path(home)).map_err(with_repair)?.unwrap_or_default();
     let mut after = before.clone();
     after.signal(session, signal, now);
     if after == before {

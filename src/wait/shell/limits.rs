@@ -15,10 +15,11 @@ const DEEPEST_BLOCKS: usize = 24;
 /// Each level of these can double the grammar's work.
 const DEEPEST_BACKTRACKING: usize = 6;
 const LONGEST_TEST: usize = 128;
+/// Quoted or not. It only saves tokenizing what would be turned away afterwards.
+const MOST_UNCLOSED: usize = 1_000;
 
 pub fn parse(source: &str) -> Option<ast::Program> {
-    let expansions = source.as_bytes().windows(2).filter(|pair| matches!(pair, [b'$', b'(' | b'{' | b'[']));
-    if source.len() > LONGEST_COMMAND || expansions.count() > MOST_EXPANSIONS {
+    if source.len() > LONGEST_COMMAND || has_too_many_brackets(source) {
         return None;
     }
     let parse = || {
@@ -29,6 +30,16 @@ pub fn parse(source: &str) -> Option<ast::Program> {
         is_shallow(&tokens).then(|| parse_tokens(&mend(tokens), &options).ok())?
     };
     std::panic::catch_unwind(parse).ok()?
+}
+
+fn has_too_many_brackets(source: &str) -> bool {
+    let (mut expansions, mut unclosed) = (0, 0_usize);
+    source.as_bytes().windows(2).any(|pair| {
+        expansions += usize::from(matches!(pair, [b'$', b'(' | b'{' | b'[']));
+        unclosed += usize::from(matches!(pair[1], b'(' | b'{'));
+        unclosed = unclosed.saturating_sub(usize::from(matches!(pair[1], b')' | b'}')));
+        expansions > MOST_EXPANSIONS || unclosed > MOST_UNCLOSED
+    })
 }
 
 fn is_shallow(tokens: &[Token]) -> bool {

@@ -79,6 +79,10 @@ impl Condition for Succeeds {
         Ok(self.status.filter(ExitStatus::success).map(|_| Outcome::Met))
     }
 
+    fn hurry(&mut self) {
+        self.last_ended = None;
+    }
+
     fn describe(&self, _: Outcome) -> String {
         let program = self.words[0].to_string_lossy();
         match self.status {

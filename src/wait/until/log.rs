@@ -109,7 +109,8 @@ impl Condition for LogMatch {
         let Some((file, length)) = self.open()? else { return Ok(None) };
         while self.offset < length {
             let mut chunk = read_at(&file, self.offset, length.min(self.offset + CHUNK as u64))?;
-            match memchr::memrchr(b'\n', &chunk) {
+            // A progress bar ends its lines with a bare carriage return.
+            match memchr::memrchr2(b'\n', b'\r', &chunk) {
                 Some(newline) => chunk.truncate(newline + 1),
                 None if chunk.len() == CHUNK => {}
                 None => {

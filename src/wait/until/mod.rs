@@ -32,6 +32,9 @@ pub trait Condition {
     /// `None` while there is more to wait for.
     fn look(&mut self, deadline: Deadline) -> Result<Option<Outcome>>;
 
+    /// Makes the next look a real one, however recent the last.
+    fn hurry(&mut self) {}
+
     /// One clause that says how things stand.
     fn describe(&self, outcome: Outcome) -> String;
 
@@ -94,6 +97,9 @@ impl Condition for WhileAlive {
     fn look(&mut self, deadline: Deadline) -> Result<Option<Outcome>> {
         // Asked first, so that the process's last act is still seen.
         let has_ended = self.exit.has_happened();
+        if has_ended {
+            self.condition.hurry();
+        }
         let outcome = self.condition.look(deadline)?;
         self.ended_first = has_ended && outcome.is_none();
         Ok(outcome.or(has_ended.then_some(Outcome::Failed)))

@@ -64,6 +64,8 @@ fn commands_past_the_limits_pass() {
     let doubling: String = (0..60).map(|n| format!("f{}() {{ f{n}; f{n}; }}; ", n + 1)).collect();
     let commands = [
         nest("( ", " )", 20_000),
+        nest("( ", " )", 900),
+        nest("{ ", "; }", 900),
         nest("(", "", 60),
         nest("{ ", "; }", 20_000),
         nest("$(", ")", 20_000),

@@ -157,7 +157,8 @@ fn the_same_look_three_times_running_is_polling() {
     assert_eq!(hinted(&[look; 13]), [3, 6, 12]);
     assert_eq!(hinted(&[("Read", "/tmp/task.output", ""); 3]), [3]);
     let nap = ("Bash", "sleep 5", "");
-    assert_eq!(hinted(&[look, nap, look, nap, look]), [5]);
+    assert_eq!(hinted(&[look, nap, (look.0, look.1, "running"), nap, look]), [5]);
+    assert_eq!(hinted(&[nap; 3]), [3]);
     assert_eq!(hinted(&["10%", "20%", "30%"].map(|seen| ("Bash", "sleep 5; tail -1 job.log", seen))), [3]);
 }
 

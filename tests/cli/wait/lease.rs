@@ -140,6 +140,10 @@ fn a_permit_held_or_queued_for_keeps_it_and_guards_restarts() {
     other.kill();
     eventually("the seat's job", || listed(&machine, "permits") == ["sleep held"]);
     assert_eq!(seat.guards(), ["the lease on sim", "a permit for sleep"]);
+    let status = machine.status(seat.session);
+    assert_eq!([&status["leases"][0]["name"], &status["permits"][0]["name"]], ["sim", "sleep"]);
+    let status = outcome(&mut machine.tokenstile(&["status"]));
+    assert!(status.contains("Lease sim: held") && status.contains("Permit for sleep: held"), "{status}");
     set_clock(&machine, 60);
     assert_eq!(listed(&machine, "leases"), HELD);
     job.kill();
@@ -179,6 +183,15 @@ fn a_reused_pid_does_not_keep_it() {
     let earlier = regex::Regex::new(r#""started":\d+"#).unwrap().replace_all(&journal, r#""started":1"#);
     machine.write(path, &*earlier);
     assert_eq!(listed(&machine, "leases"), FREE);
+}
+
+#[test]
+fn a_damaged_record_gives_nobody_the_lease_and_names_the_repair() {
+    let machine = machine();
+    let seat = Seat::holding(&machine);
+    machine.write(machine.tokenstile_home().join("leases/leases.jsonl"), "not JSON\n");
+    let printed = seat.lease("acquire sim --as other");
+    assert!(printed.starts_with("2: ") && printed.contains("Delete the file"), "{printed}");
 }
 
 #[test]

@@ -80,6 +80,20 @@ fn a_command_is_tried_until_it_succeeds() {
 }
 
 #[test]
+fn a_command_gets_a_last_try_when_the_process_ends() {
+    let sandbox = Sandbox::new();
+    let job = PrintRun::spawn(&sandbox, sandbox.command("sleep").arg("600"));
+    let second_time = "test -f tried || { touch tried; false; }";
+    let waiter = start(
+        &sandbox,
+        &["wait", "--pid", &job.pid().to_string(), "--every", "1h", "--", "sh", "-c", second_time],
+    );
+    eventually("the first try", || sandbox.path("project/tried").exists());
+    job.kill();
+    assert_eq!(waiter.wait().code, Some(0));
+}
+
+#[test]
 fn a_hung_try_is_ended_whole_at_the_timeout_and_on_a_signal() {
     for timeout in ["3s", "9m"] {
         let sandbox = Sandbox::new();
