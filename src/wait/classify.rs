@@ -22,16 +22,29 @@ pub enum Wait {
 
 /// The wait that keeps `command` from returning, if it can last [`SHORTEST_WAIT`] or more.
 pub fn classify(command: &str) -> Option<Wait> {
-    if command.len() > LONGEST_COMMAND || !programs::may_wait(command) {
-        return None;
-    }
-    match delay(&Step::parse(command)?) {
+    match delay_of(command)? {
         Delay { blind: FOREVER, .. } => Some(Wait::Endless),
         Delay { blind, watching, .. } if watching >= SHORTEST_WAIT => {
             Some(Wait::Condition(Some(sum(blind, watching)).filter(|limit| *limit < FOREVER)))
         }
         Delay { blind, .. } => (blind >= SHORTEST_WAIT).then_some(Wait::Blind(blind)),
     }
+}
+
+/// Whether `command` waits in the foreground at all, however briefly.
+pub fn pauses(command: &str) -> bool {
+    delay_of(command).is_some_and(|delay| delay.pauses)
+}
+
+fn delay_of(command: &str) -> Option<Delay> {
+    let is_candidate = command.len() <= LONGEST_COMMAND && programs::may_wait(command);
+    Some(delay(&is_candidate.then(|| Step::parse(command))??))
+}
+
+/// Whether `command` neither reads anything nor lets time pass, so that repeating it waits for nothing.
+pub fn is_inert(command: &str) -> bool {
+    let is_inert = |program: &str| program == "cd" || program != "sleep" && programs::is_filler(program);
+    Step::parse(command).is_some_and(|step| !step.runs(|program, _| !is_inert(program)))
 }
 
 /// Whether `command` changes nothing, and at most pauses and reports.

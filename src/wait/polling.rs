@@ -55,7 +55,7 @@ impl Streak {
             |(last, look): (Look, Look)| last.asked == look.asked && (last.seen == look.seen || paused());
         self.length = if before.look.zip(self.look).is_some_and(repeats) { before.length + 1 } else { 1 };
         let is_due = self.length.is_multiple_of(FIRST_HINT) && (self.length / FIRST_HINT).is_power_of_two();
-        (is_due && batch.iter().all(is_look)).then_some(self.length)
+        (is_due && batch.iter().all(is_look) && !batch.iter().all(is_inert)).then_some(self.length)
     }
 }
 
@@ -91,4 +91,8 @@ fn digest(turn: &str, batch: &[ToolResult]) -> Option<Look> {
 
 fn is_look(result: &ToolResult) -> bool {
     result.call.shell_command().is_none_or(|command| classify::only_looks(&command))
+}
+
+fn is_inert(result: &ToolResult) -> bool {
+    result.call.shell_command().is_some_and(|command| classify::is_inert(&command))
 }

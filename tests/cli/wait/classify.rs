@@ -1,5 +1,5 @@
 use tokenstile::clock::Span;
-use tokenstile::wait::classify::{Wait, classify};
+use tokenstile::wait::classify::{Wait, classify, pauses};
 use tokenstile::wait::{invocations, is_foreground_wait};
 
 /// Each command with its label.
@@ -45,6 +45,12 @@ fn lengths_add_up() {
     let bounded = "sleep 1; for i in $(seq 10); do ls x && break; sleep 2; done";
     assert_eq!(classify(bounded), Some(Wait::Condition(Some(seconds(21)))));
     assert_eq!(classify("until ls x; do sleep 1; done"), Some(Wait::Condition(None)));
+}
+
+#[test]
+fn a_pause_of_any_length_counts_only_in_the_foreground() {
+    let commands = ["sleep 0.1; ls", "sleep $T", "tail -f a", "sleep 1 &", "echo sleep 1"];
+    assert_eq!(commands.map(pauses), [true, true, true, false, false]);
 }
 
 #[test]

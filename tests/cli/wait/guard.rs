@@ -156,6 +156,7 @@ fn the_same_look_three_times_running_is_polling() {
     let look = ("Bash", "gh api repos/a/b/actions/runs/1 | jq .status", "queued");
     assert_eq!(hinted(&[look; 13]), [3, 6, 12]);
     assert_eq!(hinted(&[("Read", "/tmp/task.output", ""); 3]), [3]);
+    assert_eq!(hinted(&[("Bash", "echo $(cat state)", "busy"); 3]), [3]);
     let nap = ("Bash", "sleep 5", "");
     assert_eq!(hinted(&[look, nap, (look.0, look.1, "running"), nap, look]), [5]);
     assert_eq!(hinted(&[nap; 3]), [3]);
@@ -168,5 +169,7 @@ fn repeats_that_are_not_polling_draw_nothing() {
     assert_eq!(hinted(&[look, edit, look, edit, look, look]), [0; 0]);
     assert_eq!(hinted(&["1", "2", "3"].map(|seen| ("Bash", "wc -l a", seen))), [0; 0]);
     assert_eq!(hinted(&[("Bash", "cargo test flaky", "ok"); 3]), [0; 0]);
-    assert_eq!(hinted(&[("Bash", "echo x >> a", ""); 3]), [0; 0]);
+    for command in ["echo x >> a", "true", "cd . && echo x", "pwd"] {
+        assert_eq!(hinted(&[("Bash", command, ""); 3]), [0; 0], "{command}");
+    }
 }
