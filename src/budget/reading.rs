@@ -10,7 +10,7 @@ use super::rules::lifecycle;
 use super::{Ledger, Run, recovery};
 use crate::amount::Tokens;
 use crate::host::{Dispatch, ToolCall};
-use crate::ids::{Key, SessionId};
+use crate::ids::{AgentId, Key, SessionId};
 use crate::meter::follow::Progress;
 use crate::meter::layout;
 use crate::process::Process;
@@ -82,6 +82,16 @@ impl Ledger<'_> {
         layout::session_files(&transcript).try_for_each(|file| self.read(&file, None).map(drop))
     }
 
+    /// A Codex agent is a thread with a file of its own, so it is kept as a session that is never open.
+    pub fn attach(&mut self, agent: &AgentId, rollout: &Path) -> Result<()> {
+        let id = agent.as_str().parse()?;
+        if self.session(&id).is_none() {
+            self.join(&id, Some(rollout), Path::new(""), None)?;
+            self.close_session(&id);
+        }
+        Ok(())
+    }
+
     pub fn close_session(&mut self, id: &SessionId) {
         self.sessions.iter_mut().filter(|session| session.id == *id).for_each(|session| session.open = false);
     }
@@ -119,6 +129,9 @@ impl Ledger<'_> {
         let transcript = self.session(&self.run.lane(id)?.session)?.transcript.as_ref()?;
         match id {
             LaneId::Main(_) => Some(transcript.clone()),
+            LaneId::Agent(agent) if layout::is_rollout(transcript) => {
+                self.sessions.iter().find(|own| own.id.as_str() == agent.as_str())?.transcript.clone()
+            }
             LaneId::Agent(agent) => layout::find_agent(transcript, agent),
         }
     }
@@ -126,8 +139,9 @@ impl Ledger<'_> {
     /// Reads one lane's new calls and its session's compactions, and says whether it has a transcript.
     pub fn read_lane(&mut self, id: &LaneId) -> Result<bool> {
         let session = self.run.lane(id).and_then(|lane| self.session(&lane.session));
+        let transcript = session.and_then(|session| session.transcript.as_deref());
         if let Some(record) =
-            session.and_then(|session| session.transcript.as_deref()).map(layout::compaction_record)
+            transcript.filter(|file| !layout::is_rollout(file)).map(layout::compaction_record)
         {
             self.read(&record, None)?;
         }
@@ -179,8 +193,9 @@ impl Ledger<'_> {
                 self.finished_agents.push((lane.origin.agent_type, lane.spent));
             }
         }
+        let needs = |lane: &Lane, id: &SessionId| lane.session == *id || address(&lane.id) == id.as_str();
         self.sessions
-            .retain(|session| session.open || self.run.lanes.iter().any(|lane| lane.session == session.id));
+            .retain(|session| session.open || self.run.lanes.iter().any(|lane| needs(lane, &session.id)));
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
 use crate::host::{Event, Host, Kind, Source};
-use crate::ids::{RunId, SessionId};
+use crate::ids::{Key, RunId, SessionId};
 use crate::settings::{MODE, Mode, Settings};
 use crate::store::{Home, Journal, JournalError, Stored};
 use crate::{budget, env, seat};
@@ -74,8 +74,10 @@ fn first_binding(home: &Home, settings: &Settings, event: &Event, now: Time) -> 
             | Kind::Relayed { .. }
     );
     let known = if is_beginning { None } else { budget::run_holding(home, &event.session) };
-    let shell_run =
-        env::text(env::RUN).and_then(|run| run.parse().ok()).filter(|run| home.run_dir(run).exists());
+    // Codex has no way to export our variable, but its shell names its session.
+    let codex_run = || Some(find(home, &env::text(env::CODEX_SESSION)?.parse().ok()?).ok()??.run);
+    let shell_run = env::text(env::RUN).and_then(|run| run.parse().ok()).or_else(codex_run);
+    let shell_run = shell_run.filter(|run| home.run_dir(run).exists());
     let parent_run = shell_run.clone().filter(|_| event.attended != Some(true));
     let joined = known.or_else(|| seat::hook::continued_run(home, event)).or_else(|| parent_run.clone());
     let cap_from = if joined.is_some() { None } else { replaced_run(home, event).or(shell_run) };
@@ -102,5 +104,12 @@ fn replaced_run(home: &Home, event: &Event) -> Option<RunId> {
 }
 
 fn showing_path(home: &Home, event: &Event) -> Option<PathBuf> {
-    Some(home.join(format!("clients/{}.jsonl", event.client_pid?)))
+    let pid = event.client_pid?;
+    Some(home.join(match event.host {
+        Host::Claude => format!("clients/{pid}.jsonl"),
+        // One daemon serves every Codex window, and only the project tells them apart.
+        Host::Codex => {
+            format!("clients/{pid}.{:x}.jsonl", Key::of(event.project_dir.as_os_str().as_encoded_bytes()).0)
+        }
+    }))
 }

@@ -67,3 +67,11 @@ pub struct Reply {
     pub stderr: String,
     pub exit_code: u8,
 }
+
+impl Reply {
+    /// With no fields, nothing is printed.
+    pub(super) fn of(fields: Map<String, Value>) -> Self {
+        let stdout = if fields.is_empty() { String::new() } else { Value::Object(fields).to_string() };
+        Self { stdout, ..Self::default() }
+    }
+}

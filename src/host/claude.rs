@@ -1,8 +1,6 @@
 //! Claude Code's command hooks, and the messages of our mod, which copy their shape.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -16,17 +14,15 @@ use crate::ids::Key;
 use crate::meter::Usage;
 
 const COMMAND_PREFIX: &str = "tokenstile:";
-const MOD_PREFIX: &str = "mod:";
+pub(super) const MOD_PREFIX: &str = "mod:";
 
-pub fn decode(payload: &[u8]) -> Result<Option<Event<'_>>> {
-    let payload: Object = serde_json::from_slice(payload).context("the hook's input is not a JSON object")?;
+pub fn decode(payload: Object<'_>) -> Result<Option<Event<'_>>> {
     let Some(kind) = kind(&payload) else { return Ok(None) };
-    let path = |name| payload.text(name).map(|path| PathBuf::from(&*path)).filter(|path| path.is_absolute());
     Ok(Some(Event {
         host: Host::Claude,
         session: payload.text("session_id").unwrap_or_default().parse()?,
-        transcript: path("transcript_path"),
-        project_dir: env::path(env::CLAUDE_PROJECT_DIR).or_else(|| path("cwd")).unwrap_or_default(),
+        transcript: payload.path("transcript_path"),
+        project_dir: env::path(env::CLAUDE_PROJECT_DIR).or_else(|| payload.path("cwd")).unwrap_or_default(),
         agent: payload.text("agent_id").map(|id| id.parse()).transpose()?,
         attended: env::text(env::CLAUDE_ATTENDED).map(|value| value == "1"),
         client_pid: env::text(env::CLAUDE_PID).and_then(|pid| pid.parse().ok()),
@@ -35,7 +31,7 @@ pub fn decode(payload: &[u8]) -> Result<Option<Event<'_>>> {
     }))
 }
 
-fn kind<'a>(payload: &Object<'a>) -> Option<Kind<'a>> {
+pub(super) fn kind<'a>(payload: &Object<'a>) -> Option<Kind<'a>> {
     let text = |name| payload.text(name).unwrap_or_default();
     Some(match &*payload.text("hook_event_name")? {
         "SessionStart" => Kind::SessionStarted {
@@ -108,7 +104,7 @@ fn tool_call<'a>(fields: &Object<'a>) -> ToolCall<'a> {
     ToolCall { id: text("tool_use_id"), name: text("tool_name"), input: fields.object("tool_input") }
 }
 
-fn tool_result<'a>(fields: &Object<'a>) -> ToolResult<'a> {
+pub(super) fn tool_result<'a>(fields: &Object<'a>) -> ToolResult<'a> {
     ToolResult { call: tool_call(fields), response: fields.raw("tool_response").map_or("", RawValue::get) }
 }
 
@@ -140,8 +136,7 @@ pub fn encode(event: &Event, answer: Answer) -> Reply {
         return Reply { exit_code: u8::from(!stderr.is_empty()), stderr, ..Reply::default() };
     }
     let fields = if name.starts_with(MOD_PREFIX) { for_mod(answer) } else { for_hook(event, &name, answer) };
-    let stdout = if fields.is_empty() { String::new() } else { Value::Object(fields).to_string() };
-    Reply { stdout, ..Reply::default() }
+    Reply::of(fields)
 }
 
 fn for_mod(answer: Answer) -> Map<String, Value> {
@@ -154,7 +149,7 @@ fn for_mod(answer: Answer) -> Map<String, Value> {
     fields
 }
 
-fn for_hook(event: &Event, name: &str, answer: Answer) -> Map<String, Value> {
+pub(super) fn for_hook(event: &Event, name: &str, answer: Answer) -> Map<String, Value> {
     let (mut fields, mut specific) = (Map::new(), Map::new());
     match (answer.verdict, &event.kind) {
         (Verdict::Pass, Kind::ToolRequested { .. }) if !answer.input_changes.is_empty() => {
@@ -172,7 +167,7 @@ fn for_hook(event: &Event, name: &str, answer: Answer) -> Map<String, Value> {
         (Verdict::Refuse(reason), kind) => {
             fields.insert("decision".into(), "block".into());
             fields.insert("reason".into(), reason.into());
-            if let Kind::Command { ours: true, .. } = kind {
+            if let (Kind::Command { ours: true, .. }, Host::Claude) = (kind, event.host) {
                 specific.insert("suppressOriginalPrompt".into(), true.into());
             }
         }

@@ -39,6 +39,7 @@ impl Dispatch {
             "SendMessage" => text("to").map(|to| Self::Message(text::clip(&to, 128).into())),
             "Workflow" => Some(Self::Workflow),
             "Skill" => text("skill").and_then(|skill| Self::in_skill(&skill, project_dir)),
+            name if name != "Bash" => super::codex::dispatch(call),
             _ => {
                 let command = call.shell_command().filter(|command| command.contains("claude"));
                 return command

@@ -53,7 +53,8 @@ pub enum Kind<'a> {
         call: ToolCall<'a>,
         launch: Option<Launch>,
     },
-    /// Every tool of one reply is done, and the next request is about to go out.
+    /// Every tool of one reply is done, and the next request is about to go out. Codex reports
+    /// each tool by itself, so there more may follow.
     ToolsDone {
         results: Vec<ToolResult<'a>>,
     },
@@ -78,9 +79,9 @@ pub enum Kind<'a> {
     Waiting {
         reason: Cow<'a, str>,
     },
-    /// From the mod: a request is about to go out.
+    /// From the mod or from Codex: a request is about to go out. Only the mod can stop it.
     Requesting,
-    /// From the mod: a reply has finished streaming.
+    /// From the mod or from Codex: a reply has finished streaming.
     Replied {
         charge: Option<Tokens>,
         calls: Vec<ToolCall<'a>>,

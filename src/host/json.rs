@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -24,6 +25,11 @@ impl<'a> Object<'a> {
 
     pub fn text(&self, name: &str) -> Option<Cow<'a, str>> {
         self.get::<Text>(name).map(|text| text.0)
+    }
+
+    /// `None` unless the field is an absolute path.
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.text(name).map(|path| PathBuf::from(&*path)).filter(|path| path.is_absolute())
     }
 
     pub fn flag(&self, name: &str) -> bool {

@@ -2,11 +2,14 @@
 
 mod answer;
 mod claude;
+pub mod codex;
 mod dispatch;
 mod event;
 pub mod json;
 pub mod shell;
 pub mod side_calls;
+
+use anyhow::Context;
 
 pub use answer::{Answer, Reply, Verdict};
 pub use dispatch::Dispatch;
@@ -14,9 +17,13 @@ pub use event::{BackgroundTask, Event, Host, Kind, Launch, Source, Timer, ToolCa
 
 /// `None` for an event that no rule acts on.
 pub fn decode(payload: &[u8]) -> anyhow::Result<Option<Event<'_>>> {
-    claude::decode(payload)
+    let payload = serde_json::from_slice(payload).context("the hook's input is not a JSON object")?;
+    if codex::sent(&payload) { codex::decode(payload) } else { claude::decode(payload) }
 }
 
 pub fn encode(event: &Event, answer: Answer) -> Reply {
-    claude::encode(event, answer)
+    match event.host {
+        Host::Claude => claude::encode(event, answer),
+        Host::Codex => codex::encode(event, answer),
+    }
 }

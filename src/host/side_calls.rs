@@ -1,7 +1,7 @@
 //! Calls that Claude Code pays for and writes into no transcript.
 
 use super::json::Object;
-use super::{Event, ToolCall};
+use super::{Event, Host, ToolCall};
 use crate::amount::Tokens;
 use crate::{env, text};
 
@@ -16,7 +16,7 @@ pub fn behind_tool(call: &ToolCall) -> Tokens {
 /// Whether the end of a turn may send the whole conversation again, for a prompt suggestion. A
 /// server-side flag decides by default, so it may unless something here rules it out.
 pub fn may_suggest_prompt(event: &Event) -> bool {
-    if event.attended != Some(true) {
+    if event.host != Host::Claude || event.attended != Some(true) {
         return false;
     }
     if let Some(choice) = env::text("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION") {

@@ -4,7 +4,7 @@
 mod client;
 mod doctor;
 mod receipt;
-mod settings_file;
+pub(super) mod settings_file;
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
@@ -153,6 +153,6 @@ impl Installer for Claude {
     fn sample_refusal(&self) -> Result<String> {
         let installed = Manifest::read(&self.bundle_dir()).map(|manifest| manifest.hook);
         let input = json!({"description": "Sample", "prompt": "Survey the code.", "subagent_type": "general-purpose"});
-        Sample::new(&installed.map_or_else(bundle::hook_path, Ok)?)?.refusal("Agent", input)
+        Sample::new(&installed.map_or_else(bundle::hook_path, Ok)?, "")?.refusal("Agent", input)
     }
 }

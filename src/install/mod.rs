@@ -4,6 +4,7 @@ pub mod bundle;
 mod check;
 mod child;
 mod claude;
+mod codex;
 mod json_edit;
 mod sample;
 
@@ -16,12 +17,15 @@ pub use sample::SAMPLE_CAP;
 pub enum Target {
     /// Claude Code
     Claude,
+    /// Codex
+    Codex,
 }
 
 impl Target {
     pub fn installer(self) -> Result<Box<dyn Installer>> {
         Ok(match self {
             Self::Claude => Box::new(claude::Claude::locate()?),
+            Self::Codex => Box::new(codex::Codex::locate()?),
         })
     }
 }
@@ -39,7 +43,7 @@ pub trait Installer {
 pub struct Installed {
     /// One sentence for each thing done.
     pub done: Vec<String>,
-    /// False where the host is not on this machine yet.
+    /// False where the host is not on this machine yet, or waits for the user's approval.
     pub registered: bool,
     /// What the user does now.
     pub next: String,

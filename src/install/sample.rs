@@ -21,9 +21,10 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn new(hook: &Path) -> Result<Self> {
+    /// The hook knows the host by how the transcript's name starts.
+    pub fn new(hook: &Path, file_prefix: &str) -> Result<Self> {
         let dir = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let transcript = dir.path().join(format!("{SESSION}.jsonl"));
+        let transcript = dir.path().join(format!("{file_prefix}{SESSION}.jsonl"));
         std::fs::write(&transcript, "")?;
         Ok(Self { hook: hook.into(), dir, transcript })
     }

@@ -103,7 +103,7 @@ fn find_from_start<T>(path: &Path, examine: impl Fn(&[u8]) -> Option<T>) -> Opti
     found
 }
 
-fn find_from_end<T>(path: &Path, mut examine: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
+pub(super) fn find_from_end<T>(path: &Path, mut examine: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
     // Opening a pipe would wait for ever.
     let length = path.metadata().ok().filter(|metadata| metadata.is_file())?.len();
     let file = File::open(path).ok()?;

@@ -1,8 +1,13 @@
-//! Where Claude Code keeps the files of a session.
+//! Where the hosts keep the files of a session.
 
 use std::path::{Path, PathBuf};
 
 use crate::ids::{AgentId, SessionId};
+
+/// Whether Codex wrote this transcript. Each of its threads has one file, which the hooks name.
+pub fn is_rollout(transcript: &Path) -> bool {
+    transcript.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rollout-"))
+}
 
 fn subagents_dir(transcript: &Path) -> PathBuf {
     transcript.with_extension("").join("subagents")

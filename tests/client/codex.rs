@@ -1,1 +1,7 @@
-//! The real Codex client.
+//! Codex as a host: the pinned client against a scripted Responses API.
+
+mod cap;
+mod client;
+mod install;
+mod mock;
+mod wait;

@@ -1,5 +1,6 @@
 //! The cap under hooks: each event, to the rule that it calls for.
 
+mod codex;
 mod commands;
 mod gate;
 mod start;
@@ -11,12 +12,13 @@ use super::lane::{Ending, LaneId, Role};
 use super::rules::{lifecycle, step};
 use super::{Ledger, configured_cap, recovery, words};
 use crate::hook::Context;
-use crate::host::{Answer, Dispatch, Event, Kind, Source};
+use crate::host::{Answer, Dispatch, Event, Host, Kind, Source};
 use crate::settings::{MODE, Mode, Settings};
 
 pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answer> {
     let dispatches = dispatches_in(event);
     let concerns_cap = match &event.kind {
+        _ if event.host == Host::Codex && codex::is_step(event) => codex::concerns_cap(context, event),
         Kind::ToolRequested { .. } => !dispatches.is_empty(),
         Kind::Prompt { .. } => earlier.passes(),
         Kind::ToolReturned { launch, .. } => launch.is_some(),
@@ -29,7 +31,11 @@ pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answ
         return Ok(Answer::default());
     }
     let visit = Visit::new(context, event);
-    match visit.decide(&dispatches) {
+    let decided = match event.host {
+        Host::Claude => visit.decide(&dispatches),
+        Host::Codex => visit.decide_for_codex(&dispatches),
+    };
+    match decided {
         Ok(_)
             if context.observing()
                 && !matches!(event.kind, Kind::Command { ours: true, .. } | Kind::Relayed { .. }) =>

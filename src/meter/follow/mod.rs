@@ -1,6 +1,7 @@
 //! Reading only what a run's transcripts have gained since the last look.
 
 mod cursor;
+pub mod rollout;
 mod tally;
 
 pub use cursor::Cursor;

@@ -16,7 +16,8 @@ use super::Cursor;
 use crate::amount::Tokens;
 use crate::host::ToolCall;
 use crate::ids::Key;
-use crate::meter::{Call, claude};
+use crate::meter::codex::{self, Line};
+use crate::meter::{Call, claude, layout};
 use crate::store::Index;
 
 /// Entries carried in one save, which bounds memory on the first read of a long transcript.
@@ -105,8 +106,13 @@ impl Meter {
             anchor: self.recall(anchor_key)?.unwrap_or(0),
         };
         let (mut cursor, mut outcome) = (start, Ok(Progress::CaughtUp));
+        let (is_rollout, thread_key) = (layout::is_rollout(path), offset_key.and("thread"));
+        let known_thread = if is_rollout { self.recall(thread_key)?.map(Key) } else { None };
+        let mut thread = known_thread;
         cursor.advance(path, |line| {
-            let Some(response) = claude::response(line) else { return ControlFlow::Continue(()) };
+            let response =
+                if is_rollout { rollout_response(line, &mut thread) } else { claude::response(line) };
+            let Some(response) = response else { return ControlFlow::Continue(()) };
             outcome = self.count(&response, &describe, counted).map(|()| {
                 let full = self.tally.pending.len().max(counted.len()) >= MOST_PENDING;
                 if full { Progress::More } else { Progress::CaughtUp }
@@ -120,6 +126,9 @@ impl Meter {
         if cursor != start {
             self.remember(offset_key, cursor.offset);
             self.remember(anchor_key, cursor.anchor);
+        }
+        if let (None, Some(thread)) = (known_thread, thread) {
+            self.remember(thread_key, thread.0);
         }
         outcome
     }
@@ -156,5 +165,23 @@ impl Meter {
             self.remember(call.key, call.usage.charge().0);
         }
         Ok(more)
+    }
+}
+
+/// `thread` is the one that the file's first line names. Any other thread's response is a fork's copy.
+fn rollout_response(line: &[u8], thread: &mut Option<Key>) -> Option<claude::Response<'static>> {
+    match codex::line(line).0 {
+        Line::Meta(meta) => {
+            thread.get_or_insert(Key::of(&*meta.thread));
+            None
+        }
+        Line::Response(response) => Some(claude::Response {
+            call: response.call,
+            extra_calls: Vec::new(),
+            size: response.call.usage,
+            copied: thread.is_some_and(|own| own != Key::of(&*response.thread)),
+            tool_calls: Vec::new(),
+        }),
+        _ => None,
     }
 }
