@@ -101,7 +101,13 @@ impl Machine {
     fn other_commands(&self, scratch: &Path) {
         println!("\n| On the first corpus | Time |\n|---|---|");
         self.first();
-        for args in ["usage", "usage --success", "usage --all --html -", "usage --all --calls" /*R*/] {
+        for args in [
+            "usage",
+            "usage --success",
+            "usage --all --html -",
+            "usage --all --calls",
+            "replay --all --cap 25M",
+        ] {
             let [time] = medians(3, [&|| self.ours(&args.split(' ').collect::<Vec<_>>())]);
             println!("| `{args}` | {} |", ms(time));
         }

@@ -101,12 +101,12 @@ impl Book {
         let mut book = Self { sessions, tracks, models, budgets, accounts, texts, warnings };
         let (mut session_index, mut agents) = (HashMap::new(), BTreeMap::<_, Track>::new());
         for source in contents.sources.into_values() {
-            let (host, account) = (source.history.host(), source.folder.to_string_lossy());
+            let (host, account) = (source.history.host(), source.folder);
             let findings = source.history.findings;
             let models: Vec<u32> = findings.models.into_iter().map(|name| book.model_index(name)).collect();
             book.texts.extend(findings.texts.into_iter().flatten());
             if let Some((at, limits)) = findings.limits {
-                AccountUse { host, account: account.to_string(), at, limits }.add_to(&mut book.accounts);
+                AccountUse { host, account: account.clone(), at, limits }.add_to(&mut book.accounts);
             }
             for mut thread in findings.threads {
                 thread.calls.iter_mut().for_each(|call| call.model = models[call.model as usize]);

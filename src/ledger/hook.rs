@@ -12,7 +12,7 @@ use super::folders::Folder;
 use crate::env;
 use crate::hook::Context;
 use crate::host::{Answer, Event, Host, Kind};
-use crate::meter::history::{Buffer, History, Stamp};
+use crate::meter::history::{Buffer, Stamp};
 use crate::meter::layout;
 
 /// The client gives all its SessionEnd hooks 1.5 s. What is left unread waits for the next report.
@@ -41,8 +41,8 @@ fn record(context: &Context, event: &Event, transcript: &Path) -> Result<()> {
         layout::session_files(&transcript).take(if event.host == Host::Claude { usize::MAX } else { 1 });
     for path in files.take_while(|_| Instant::now() < deadline) {
         let Some(file) = path.metadata().ok().filter(|file| file.is_file()) else { continue };
-        let fresh = || Source { folder: folder.path.clone().into(), history: History::new(event.host) };
-        let history = &mut contents.sources.entry(path.clone().into()).or_insert_with(fresh).history;
+        let history =
+            &mut contents.sources.entry(path.clone().into()).or_insert_with(|| Source::new(&folder)).history;
         if !history.is_current(Stamp::from(&file)) {
             let in_time = |_| {
                 if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
@@ -53,7 +53,9 @@ fn record(context: &Context, event: &Event, transcript: &Path) -> Result<()> {
         }
     }
     if changed {
-        contents.seatings.insert(event.session.to_string(), Seating::look_up(context.home, &event.session));
+        contents
+            .seatings
+            .insert(event.session.to_string(), Seating::look_up(context.home, &event.session, None));
         contents.write(&pending).with_context(|| format!("cannot write {}", pending.display()))?;
     }
     Ok(())

@@ -12,6 +12,7 @@ pub mod hook;
 pub mod html;
 pub mod period;
 mod repeats;
+pub mod replay;
 pub mod report;
 pub mod scan;
 pub mod statusline;

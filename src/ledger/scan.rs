@@ -1,8 +1,9 @@
 //! Bringing the history up to date with the files on disk.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{io, thread};
@@ -11,10 +12,11 @@ use anyhow::Result;
 
 use super::archive::{Archive, Contents, Frames, Seating, Source};
 use super::book::{Book, Budgets};
-use super::folders::{Folder, Walk};
+use super::folders::{Folder, Found, Walk};
+use crate::clock::Time;
 use crate::failure::Code;
 use crate::ids::SessionId;
-use crate::meter::history::{Buffer, History};
+use crate::meter::history::{Buffer, Stamp};
 use crate::settings::Settings;
 use crate::store::Home;
 
@@ -32,15 +34,15 @@ pub struct Scan<'a> {
     pub settings: &'a Settings,
     /// Read these folders alone, and neither use nor change the history.
     pub only: &'a [PathBuf],
-    /// Also gather the prompts and commands that the rules would judge, from the files that remain.
-    pub texts: bool,
+    /// Also gather the prompts and commands of these times, from the files that remain.
+    pub texts: Option<Range<Time>>,
     pub progress: &'a dyn Progress,
 }
 
 impl Scan<'_> {
     pub fn run(&self) -> Result<Book> {
         let mut walk = Walk::default();
-        let (mut archive, mut contents) = if self.only.is_empty() {
+        let (archive, mut contents) = if self.only.is_empty() {
             self.find_everything(&mut walk)?
         } else {
             for path in self.only {
@@ -52,10 +54,9 @@ impl Scan<'_> {
             }
             (None, Contents::default())
         };
-        let mut changes = self.read_changed(&mut walk, &mut contents);
-        if let Some(mut archive) = archive.take() {
-            self.look_up_seats(&mut contents, &mut changes);
-            archive.changes.join(changes);
+        self.read_changed(&mut walk, &mut contents, archive.as_ref());
+        if let Some(archive) = archive {
+            archive.append(&mut self.look_up_seats(&mut contents));
             walk.warnings.extend(archive.close(&contents).unwrap_or_else(|error| Some(format!("{error:#}"))));
         }
         walk.warnings.sort();
@@ -77,93 +78,96 @@ impl Scan<'_> {
         Ok((Some(archive), contents))
     }
 
-    fn read_changed(&self, walk: &mut Walk, contents: &mut Contents) -> Frames {
+    fn read_changed(&self, walk: &mut Walk, contents: &mut Contents, archive: Option<&Archive>) {
         let mut jobs = Vec::new();
-        for found in std::mem::take(&mut walk.files) {
-            match contents.sources.get(&found.path) {
-                Some(source) if source.history.is_current(found.stamp) && !self.texts => {
-                    walk.warnings.extend(damage(&found.path, source));
+        for Found { path, folder, stamp } in std::mem::take(&mut walk.files) {
+            match contents.sources.get(&path) {
+                Some(source) if source.history.is_current(stamp) && !self.wants_texts(source) => {
+                    walk.warnings.extend(damage(&path, source));
                 }
                 _ => {
-                    let Folder { host, path } = &walk.folders[found.folder];
-                    let fresh = || Source { folder: path.into(), history: History::new(*host) };
-                    let source = contents.sources.remove(&found.path).unwrap_or_else(fresh);
-                    jobs.push((found.stamp.length, found.path, source));
+                    let source =
+                        contents.sources.remove(&path).unwrap_or_else(|| Source::new(&walk.folders[folder]));
+                    jobs.push(Job { stamp, path, source, result: Ok(()) });
                 }
             }
         }
-        // The largest are taken first, so that no reader is left alone with one at the end.
-        jobs.sort_unstable_by_key(|(length, ..)| *length);
-        self.progress.begin(jobs.iter().map(|(length, ..)| length).sum());
+        // The largest go first, so that no reader is left alone with one at the end.
+        jobs.sort_by_key(|job| Reverse(job.stamp.length));
+        self.progress.begin(jobs.iter().map(|job| job.stamp.length).sum());
         let readers = match jobs.len() {
             0 | 1 => 1,
             count => thread::available_parallelism().map_or(1, usize::from).min(MOST_READERS).min(count),
         };
-        let (jobs, texts, progress) = (Mutex::new(jobs), self.texts, self.progress);
-        let work = || read_jobs(&jobs, texts, progress);
-        let finished: Vec<_> = thread::scope(|scope| {
-            let helpers: Vec<_> = (1..readers).map(|_| scope.spawn(work)).collect();
-            [work()]
-                .into_iter()
-                .chain(helpers.into_iter().map(|helper| helper.join().expect("a reader panicked")))
-                .collect()
-        });
-        let mut changes = Frames::default();
-        for (frames, sources) in finished {
-            changes.join(frames);
-            for (path, source, result) in sources {
-                result.unwrap_or_else(|error| walk.warn(Path::new(&path), &error));
-                walk.warnings.extend(damage(&path, &source));
-                contents.sources.insert(path, source);
+        let (queue, texts, progress) = (Mutex::new(jobs.iter_mut()), self.texts.is_some(), self.progress);
+        let work = || read_jobs(std::iter::from_fn(|| queue.lock().ok()?.next()), archive, texts, progress);
+        thread::scope(|scope| {
+            for _ in 1..readers {
+                scope.spawn(work);
             }
+            work();
+        });
+        for Job { path, source, result, .. } in jobs {
+            result.unwrap_or_else(|error| walk.warn(Path::new(&path), &error));
+            walk.warnings.extend(damage(&path, &source));
+            contents.sources.insert(path, source);
         }
-        changes
     }
 
-    fn look_up_seats(&self, contents: &mut Contents, changes: &mut Frames) {
+    fn wants_texts(&self, source: &Source) -> bool {
+        let mut marks = source.history.findings.threads.iter().flat_map(|thread| &thread.marks);
+        self.texts.as_ref().is_some_and(|times| marks.any(|mark| times.contains(&mark.at)))
+    }
+
+    fn look_up_seats(&self, contents: &mut Contents) -> Frames {
+        let mut changes = Frames::default();
         for session in self.home.list::<SessionId>("sessions") {
             let known = contents.seatings.get(session.as_str());
-            // A session may take its seat after it is first seen, but never leaves it.
-            let settled = known.is_some_and(|known| {
-                known.seat.is_some()
-                    || known.run.is_some() && crate::seat::describe(self.home, &session).is_none()
-            });
-            if let Some(seating) =
-                (!settled).then(|| Seating::look_up(self.home, &session)).filter(|new| Some(new) != known)
-            {
+            let seating = Seating::look_up(self.home, &session, known);
+            if Some(&seating) != known {
                 changes.seating(session.as_str(), &seating);
                 contents.seatings.insert(session.to_string(), seating);
             }
         }
+        changes
     }
 }
 
-type Job = (u64, OsString, Source);
+struct Job {
+    path: OsString,
+    stamp: Stamp,
+    source: Box<Source>,
+    result: io::Result<()>,
+}
 
-fn read_jobs(
-    jobs: &Mutex<Vec<Job>>,
+/// Saves as it goes, so that a long scan which is interrupted is not lost.
+fn read_jobs<'a>(
+    jobs: impl Iterator<Item = &'a mut Job>,
+    archive: Option<&Archive>,
     texts: bool,
     progress: &dyn Progress,
-) -> (Frames, Vec<(OsString, Source, io::Result<()>)>) {
-    let (mut buffer, mut frames, mut finished) = (Buffer::default(), Frames::default(), Vec::new());
-    let next = || jobs.lock().ok()?.pop();
-    while let Some((length, path, mut source)) = next() {
-        let mut unreported = length;
+) {
+    let (mut buffer, mut frames) = (Buffer::default(), Frames::default());
+    for Job { path, stamp, source, result } in jobs {
+        let (mut unreported, changed) = (stamp.length, !source.history.is_current(*stamp));
         if texts {
             source.history.gather_texts();
         }
-        let result = source.history.update(Path::new(&path), &mut buffer, |bytes| {
+        *result = source.history.update(Path::new(path), &mut buffer, |bytes| {
             progress.advance(bytes);
             unreported = unreported.saturating_sub(bytes);
             ControlFlow::Continue(())
         });
         progress.advance(unreported);
-        if result.is_ok() || !source.history.findings.threads.is_empty() {
-            frames.source(&path, &source);
+        let worth_keeping = changed && (result.is_ok() || !source.history.findings.threads.is_empty());
+        if let Some(archive) = archive.filter(|_| worth_keeping) {
+            frames.source(path, source);
+            if frames.is_full() {
+                archive.append(&mut frames);
+            }
         }
-        finished.push((path, source, result));
     }
-    (frames, finished)
+    archive.inspect(|archive| archive.append(&mut frames));
 }
 
 fn damage(path: &OsString, source: &Source) -> Option<String> {

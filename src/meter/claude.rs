@@ -62,7 +62,14 @@ impl<'a> Record<'a> {
     /// Hands over each call that the top-level usage leaves out, with its model, and returns the
     /// usage of the last pass over the conversation.
     pub(super) fn iterate(&self, key: Key, mut extra: impl FnMut(Call, Option<Quoted<'a>>)) -> Usage {
+        static PASS: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"type\""));
         let mut size = self.usage;
+        // Nearly every response lists no pass, or one that only repeats the top level.
+        let Some(first) = PASS.find(self.iterations) else { return size };
+        let rest = &self.iterations[first + PASS.needle().len()..];
+        if rest.starts_with(b":\"message\"") && PASS.find(rest).is_none() {
+            return size;
+        }
         for (position, iteration) in (0u64..).zip(Scanner::new(self.iterations).items()) {
             let (usage, _) = record::usage(&mut { iteration });
             match word(iteration.text_at(&["type"])) {

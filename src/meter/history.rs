@@ -3,6 +3,7 @@
 mod claude;
 mod codex;
 mod lines;
+mod packed;
 
 use std::collections::HashMap;
 use std::io;
@@ -24,8 +25,7 @@ use crate::wait;
 /// Raised when the readers would find something new in old files, which are then read again.
 const READER: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Turn,
     Compaction,
@@ -33,7 +33,7 @@ pub enum Purpose {
 }
 
 /// How a file knows of a call, the best witness first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Witness {
     Own,
     Echo,
@@ -42,14 +42,13 @@ pub enum Witness {
     Copy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry {
     pub key: Key,
     /// The message id alone, which a replay keeps even when it changes the request id.
     pub message: Key,
     pub has_request_id: bool,
     pub at: Time,
-    #[serde(with = "Counts")]
     pub usage: Usage,
     /// The conversation's size; less than the usage says when one call made several passes.
     pub context: Tokens,
@@ -59,18 +58,8 @@ pub struct Entry {
     pub witness: Witness,
 }
 
-/// [`Usage`] under our own names.
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Usage")]
-pub struct Counts {
-    input: Tokens,
-    cache_write: Tokens,
-    cache_read: Tokens,
-    output: Tokens,
-}
-
 impl Entry {
-    fn new(key: Key, at: Time, usage: Usage, model: u32) -> Self {
+    pub fn new(key: Key, at: Time, usage: Usage, model: u32) -> Self {
         let (purpose, witness, context) = (Purpose::Turn, Witness::Own, usage.context());
         Self { key, message: key, has_request_id: false, at, usage, context, model, purpose, witness }
     }
@@ -123,6 +112,7 @@ pub struct Thread {
     pub project: String,
     /// Made by `/branch`, whose count starts from zero.
     pub branched: bool,
+    #[serde(with = "packed")]
     pub calls: Vec<Entry>,
     pub marks: Vec<Mark>,
     pub closings: Vec<Closing>,

@@ -7,6 +7,8 @@
 
 use std::borrow::Cow;
 
+use wide::u8x16;
+
 use crate::amount::Tokens;
 use crate::clock::Time;
 
@@ -30,6 +32,9 @@ impl<'a> Quoted<'a> {
     }
 
     pub fn decode(self) -> Cow<'a, str> {
+        if let (None, Ok(plain)) = (memchr::memchr(b'\\', self.0), str::from_utf8(self.bytes())) {
+            return Cow::Borrowed(plain);
+        }
         serde_json::from_slice(self.0).map_or(Cow::Borrowed(""), |text: crate::host::json::Text| text.0)
     }
 
@@ -228,31 +233,37 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn string(&mut self) -> Option<Quoted<'a>> {
         let start = self.at;
-        self.at = short_string_end(self.line, start + 1).unwrap_or_else(|| string_end(self.line, start + 1));
+        self.at = string_end(self.line, start + 1);
         self.line.get(start..self.at).map(Quoted)
     }
 }
 
 /// Most strings are keys and ids, which end before a call to `memchr` would pay for itself.
 #[inline(always)]
-fn short_string_end(line: &[u8], start: usize) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 0xff;
-    for at in (start..start + 48).step_by(8) {
-        let unlike = u64::from_le_bytes(*line.get(at..)?.first_chunk()?) ^ (ONES * u64::from(b'"'));
-        let quotes = unlike.wrapping_sub(ONES) & !unlike & (ONES << 7);
+fn string_end(line: &[u8], start: usize) -> usize {
+    let mut at = start;
+    while at < start + 64
+        && let Some(bytes) = line.get(at..).and_then(<[u8]>::first_chunk)
+    {
+        let quotes = u8x16::new(*bytes).simd_eq(u8x16::splat(b'"')).to_bitmask();
         if quotes != 0 {
-            let quote = at + quotes.trailing_zeros() as usize / 8;
-            return (line[quote - 1] != b'\\').then_some(quote + 1);
+            at += quotes.trailing_zeros() as usize;
+            if line[at - 1] != b'\\' {
+                return at + 1;
+            }
+            break;
         }
+        at += 16;
     }
-    None
+    long_string_end(line, at)
 }
 
-fn string_end(line: &[u8], start: usize) -> usize {
-    let text = &line[start..];
+/// The string's opening quote comes before `from`, and stops the count of backslashes.
+fn long_string_end(line: &[u8], from: usize) -> usize {
     let escaped =
-        |quote: usize| text[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-    memchr::memchr_iter(b'"', text).find(|quote| !escaped(*quote)).map_or(BROKEN, |quote| start + quote + 1)
+        |quote: usize| line[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    let mut quotes = memchr::memchr_iter(b'"', &line[from..]).map(|quote| from + quote);
+    quotes.find(|quote| !escaped(*quote)).map_or(BROKEN, |quote| quote + 1)
 }
 
 #[cfg(test)]

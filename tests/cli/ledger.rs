@@ -4,6 +4,10 @@
 mod exact;
 #[path = "ledger/history.rs"]
 mod history;
+#[path = "ledger/output.rs"]
+mod output;
+#[path = "ledger/replay.rs"]
+mod replay;
 
 use std::path::{Path, PathBuf};
 

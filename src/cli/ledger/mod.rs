@@ -1,6 +1,7 @@
 //! `usage`, `replay` and `statusline`.
 
 mod export;
+mod replay;
 mod select;
 mod statusline;
 mod table;
@@ -13,6 +14,8 @@ use std::process::ExitCode;
 pub enum Command {
     /// Report the tokens that Claude Code and Codex have spent
     Usage(usage::Args),
+    /// Model what a cap, fresh restarts, the notice filter and the wait guard would have saved
+    Replay(replay::Args),
     /// Print one line for Claude Code's status line, from the JSON on stdin
     Statusline(statusline::Args),
 }
@@ -21,6 +24,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Usage(args) => args.run(),
+            Self::Replay(args) => args.run(),
             Self::Statusline(args) => args.run(),
         }?;
         Ok(ExitCode::SUCCESS)

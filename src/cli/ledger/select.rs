@@ -1,5 +1,6 @@
 //! Which days and which folders a report covers.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -79,8 +80,11 @@ impl Selection {
     }
 
     /// Names on stderr each file that could not be read.
-    pub fn book(&self, home: &Home, settings: &Settings, texts: bool) -> Result<Book> {
+    pub fn book(&self, home: &Home, settings: &Settings, texts: Option<Range<Time>>) -> Result<Book> {
         let book = Scan { home, settings, only: &self.from, texts, progress: &Bar::default() }.run()?;
+        if let Some(failure) = settings.take_passed_over().pop() {
+            return Err(failure.into());
+        }
         for warning in book.warnings.iter().take(WARNINGS_SHOWN) {
             eprintln!("tokenstile: {}", text::printable(warning));
         }

@@ -92,12 +92,12 @@ fn fit(columns: &[Column], natural: Vec<u16>, room: u16) -> Vec<Option<u16>> {
 /// Prose, folded at the terminal's edge.
 pub fn paragraph(words: &str) -> String {
     let room = usize::from(terminal_width().unwrap_or(u16::MAX).min(110));
-    let mut lines = vec![String::new()];
+    let (mut lines, indent) = (vec![String::new()], if words.starts_with("- ") { "  " } else { "" });
     for word in words.split(' ') {
         match lines.last_mut() {
             Some(line) if line.is_empty() => line.push_str(word),
             Some(line) if line.chars().count() + 1 + word.chars().count() <= room => line.extend([" ", word]),
-            _ => lines.push(word.to_owned()),
+            _ => lines.push(format!("{indent}{word}")),
         }
     }
     lines.join("\n")

@@ -49,7 +49,7 @@ impl Args {
         let (now, home) = (Time::now(), Home::locate()?);
         let mut period = self.selection.period(now)?;
         let earlier = self.success.then(|| self.earlier(&mut period, now)).transpose()?;
-        let mut book = self.selection.book(&home, &Settings::here(), false)?;
+        let mut book = self.selection.book(&home, &Settings::here(), None)?;
         if self.selection.is_own_history() {
             AccountUse::saved(&home).for_each(|account| account.add_to(&mut book.accounts));
         }

@@ -97,7 +97,11 @@ impl<'a> Record<'a> {
                     return Kind::Other;
                 }
                 b"data" => inner = self.echo(Scanner::new(json.raw())),
-                b"subtype" => inner = (word(json.text()) == b"compact_boundary").then_some(Kind::Compacted),
+                b"subtype" => match word(json.text()) {
+                    b"compact_boundary" => inner = Some(Kind::Compacted),
+                    _ if kind == Kind::Other => return Kind::Other,
+                    _ => {}
+                },
                 b"uuid" => self.uuid = json.text(),
                 b"timestamp" => self.timestamp = self.timestamp.or(json.text()),
                 b"sessionId" => self.session = json.text(),
@@ -200,7 +204,7 @@ pub fn usage<'a>(json: &mut Scanner<'a>) -> (Usage, &'a [u8]) {
             b"cache_creation_input_tokens" => usage.cache_write = json.tokens(),
             b"cache_read_input_tokens" => usage.cache_read = json.tokens(),
             b"output_tokens" => usage.output = json.tokens(),
-            b"cache_creation" => {
+            b"cache_creation" if usage.cache_write.is_zero() => {
                 let is_object = json.object();
                 while is_object && json.key().is_some() {
                     by_lifetime += json.tokens();

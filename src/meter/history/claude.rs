@@ -85,7 +85,8 @@ impl Reader {
             Kind::Echo => Witness::Echo,
             _ => Witness::Own,
         };
-        let at = self.time(record.timestamp);
+        let repeated = thread_of(record, session, findings).calls.last().filter(|last| last.key == call.key);
+        let at = repeated.map(|last| last.at).unwrap_or_else(|| self.time(record.timestamp));
         let entry = Entry::new(call.key, at, call.usage, findings.model(word(record.model)));
         let mut entry = Entry { message, has_request_id: record.request.is_some(), witness, ..entry };
         let mut extras = Vec::new();

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Entry, Findings, Mark, Moment, Purpose, Thread, sleeps};
+use super::{Entry, Findings, Mark, Moment, Purpose, Thread, sleeps};
 use crate::amount::Tokens;
 use crate::clock::{Span, Time};
 use crate::ids::Key;
@@ -46,6 +46,16 @@ enum Previous {
     /// A record, which the counter has yet to repeat.
     Record,
     Counter,
+}
+
+/// [`Usage`] under our own names.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Usage")]
+struct Counts {
+    input: Tokens,
+    cache_write: Tokens,
+    cache_read: Tokens,
+    output: Tokens,
 }
 
 impl Reader {
