@@ -58,8 +58,5 @@ pub(super) fn apply(book: &Book, scenario: &Scenario, lines: &mut [Timeline]) ->
         drop(wakes);
         line.calls = calls;
     }
-    vec![
-        ("restarts", "taken", restarts),
-        ("refused", "put off by an owner at work", refused),
-    ]
+    vec![("restarts", "taken", restarts), ("refused", "put off by an owner at work", refused)]
 }

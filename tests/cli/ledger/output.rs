@@ -42,7 +42,16 @@ fn fleet() -> Sandbox {
         .append(Message::new("agent", 30_000, 100).at(&at(150)).model("claude-haiku-5-5"));
     turn("l2", DAY, &notice("Monitor event: \"ci\""), &[50_000]);
     turn("l2", DAY + 100, &notice("Background command completed"), &[52_000]);
-    turn("l2", DAY + 200, "[tokenstile] A round.", &[54_000]);
+    let timer = prompt("l2", DAY + 200, "Check the build.").replacen(
+        '{',
+        r#"{"isMeta":true,"turnOrigin":"scheduled","#,
+        1,
+    );
+    let skill = prompt("l2", DAY + 201, "A skill's text.").replacen('{', r#"{"isMeta":true,"#, 1);
+    sandbox
+        .main_transcript("l2")
+        .append_raw(timer + &skill)
+        .append(Message::new("timed", 54_000, 500).at(&at(DAY + 202)));
     turn("w", DAY, "Take the issue.", &[390_000, 410_000]);
     let boundary = json!({"type": "system", "subtype": "compact_boundary", "uuid": "c", "timestamp": at(DAY + 9), "sessionId": "w"});
     sandbox.main_transcript("w").append_raw(format!("{boundary}\n"));
