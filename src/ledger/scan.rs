@@ -81,7 +81,13 @@ impl Scan<'_> {
     fn read_changed(&self, walk: &mut Walk, contents: &mut Contents, archive: Option<&Archive>) {
         let mut jobs = Vec::new();
         for Found { path, folder, stamp } in std::mem::take(&mut walk.files) {
-            match contents.sources.get(&path) {
+            // Where accounts share files, the walk says whose they are, whichever recorded them.
+            let account = walk.folders[folder].path.as_os_str();
+            let mut known = contents.sources.get_mut(&path);
+            if let Some(source) = known.as_mut().filter(|source| *account != *source.folder) {
+                source.folder = account.to_string_lossy().into();
+            }
+            match known {
                 Some(source) if source.history.is_current(stamp) && !self.wants_texts(source) => {
                     walk.warnings.extend(damage(&path, source));
                 }

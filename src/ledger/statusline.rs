@@ -48,6 +48,8 @@ impl Status {
             .find(&["context_window", "current_usage"])
             .map(|mut usage| meter::claude::usage(&mut usage).0.context());
         let total = || input.find(&["context_window", "total_input_tokens"]).map(|mut total| total.tokens());
+        // Older clients give no figure.
+        let recorded = || meter::latest::latest(Path::new(&*text(&["transcript_path"])?)).context;
         let limits: Vec<_> = [("five_hour", Span::hours(5)), ("seven_day", Span::days(7))]
             .into_iter()
             .filter_map(|(name, window)| {
@@ -63,7 +65,7 @@ impl Status {
         }
         let standing = binding.and_then(|binding| budget::standing(home, &binding.run));
         Some(Self {
-            context: usage.or_else(total).filter(|context| !context.is_zero()),
+            context: usage.or_else(total).or_else(recorded).filter(|context| !context.is_zero()),
             budget,
             standing,
             limits,

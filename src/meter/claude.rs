@@ -194,6 +194,13 @@ mod tests {
     }
 
     #[test]
+    fn usage_may_stand_anywhere_and_give_cache_writes_by_lifetime() {
+        let line = br#"{"message":{"role":"assistant","content":[],"usage":{"cache_creation_input_tokens":0,
+            "cache_creation":{"ephemeral_5m_input_tokens":2,"ephemeral_1h_input_tokens":5}},"notes":[],"stop_reason":null}}"#;
+        assert_eq!(response(line).unwrap().call.usage.cache_write, Tokens(7));
+    }
+
+    #[test]
     fn a_line_cut_anywhere_bills_nothing() {
         let line = line(br#"{"command":"ls"}"#);
         assert!((0..line.len() - 2).all(|cut| response(&line[..cut]).is_none()));

@@ -5,7 +5,7 @@ mod codex;
 mod lines;
 mod packed;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -80,9 +80,7 @@ pub enum Moment {
 
 /// The guard lets a short sleep pass, but a series of them is still a call per look.
 fn sleeps(command: &str) -> bool {
-    let is_sleep = |words: &Vec<String>| words[0].rsplit('/').next() == Some("sleep");
-    wait::is_foreground_wait(command)
-        || command.contains("sleep ") && wait::invocations(command).iter().any(is_sleep)
+    wait::classify::pauses(command)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,7 +133,9 @@ impl Findings {
         let same = |thread: &Thread| {
             thread.session.as_bytes() == session && thread.agent.as_deref().map(str::as_bytes) == agent
         };
-        let index = self.threads.iter().rposition(same).unwrap_or_else(|| {
+        // The main conversation comes first, and the agents at work are the latest.
+        let main = self.threads.first().is_some_and(same).then_some(0);
+        let index = main.or_else(|| self.threads.iter().rposition(same)).unwrap_or_else(|| {
             let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
             self.threads.push(Thread { session: text(session), agent: agent.map(text), ..Thread::default() });
             self.threads.len() - 1
@@ -170,7 +170,7 @@ impl Findings {
                     None => thread.calls.push(Entry { model: models[call.model as usize], ..call }),
                 }
             }
-            let known: std::collections::HashSet<Key> = thread.marks.iter().map(|mark| mark.key).collect();
+            let known: HashSet<Key> = thread.marks.iter().map(|mark| mark.key).collect();
             thread.marks.extend(old.marks.into_iter().filter(|mark| !known.contains(&mark.key)));
             thread.closings.retain(|new| {
                 !old.closings.iter().any(|old| (old.count, old.total) == (new.count, new.total))

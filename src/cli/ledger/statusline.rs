@@ -1,4 +1,4 @@
-//! `tokenstile statusline`. The client runs it after every message, so it reads no transcript.
+//! `tokenstile statusline`. The client runs it after every message, so it takes its figures from stdin and from saved state.
 
 use std::io::{self, IsTerminal};
 

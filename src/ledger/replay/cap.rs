@@ -67,7 +67,8 @@ fn admit_run(scenario: &Scenario, lines: &mut [&mut Timeline], tally: &mut Tally
             .filter(|lane| !lane.size.is_zero())
             .map(|lane| call.context - lane.size)
             .unwrap_or_default();
-        let admitted = step::admit(&mut run, lane, Step { added, attended: true, now: call.at }).passes();
+        let admitted =
+            step::admit(&mut run, lane, Step { added, attended: true, echoed: false, now: call.at }).passes();
         if admitted {
             run.record(
                 Some(lane),

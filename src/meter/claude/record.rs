@@ -121,6 +121,8 @@ impl<'a> Record<'a> {
             return Kind::Damaged;
         }
         match inner.unwrap_or(kind) {
+            // The leap may have passed over the usage, if another writer ordered the keys.
+            Kind::Response if leap && self.usage.charge().is_zero() => Kind::Damaged,
             Kind::Response | Kind::Echo | Kind::CompactionCame if self.usage.charge().is_zero() => {
                 Kind::Other
             }

@@ -147,7 +147,7 @@ impl Reader {
 
 /// The oldest clients kept subagents in the main file, with no id.
 fn agent_of<'a>(record: &Record<'a>) -> Option<&'a [u8]> {
-    record.sidechain.then(|| record.agent.map_or(&b"sidechain"[..], Quoted::bytes))
+    record.agent.map(Quoted::bytes).or(record.sidechain.then_some(b"sidechain"))
 }
 
 fn thread_of<'f>(record: &Record, session: &[u8], findings: &'f mut Findings) -> &'f mut Thread {

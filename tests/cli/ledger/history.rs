@@ -159,3 +159,15 @@ fn another_folder_can_be_read_without_joining_the_history() {
     );
     assert_eq!(spent(&sandbox), (3, 63_306));
 }
+
+/// The format names no fields, so this fails if a stored type changes without a new version.
+#[test]
+fn a_history_in_format_1_still_reads() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tokenstile/ledger/history", fs::read(fixture("ledger/history-1")).unwrap());
+    assert_eq!(report(&sandbox, &[])["warnings"], json!([]));
+    insta::assert_snapshot!(
+        "format_1",
+        super::stdout(&sandbox, &["usage", "--all", "--csv", "--by", "seat,agent,wake,model"])
+    );
+}
