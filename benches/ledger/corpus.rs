@@ -39,7 +39,7 @@ pub struct Corpus {
 
 pub struct Generator {
     random: Rng,
-    /// Escaped text, one piece for each character.
+    /// Code and prose, escaped for JSON, and where each character starts.
     texts: [(String, Vec<usize>); 2],
     clock: u64,
     corpus: Corpus,

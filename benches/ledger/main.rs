@@ -1,60 +1,57 @@
 //! The ledger beside ccusage and tokscale, as whole processes on generated transcripts.
 //!
-//!     cargo bench --bench ledger                     1 GB
-//!     cargo bench --bench ledger -- 10000 --alone    megabytes; --alone leaves out the peers and the other shapes
-//!     cargo bench --bench ledger -- --keep           keeps the corpora, for profiling
+//! `cargo bench --bench ledger` uses 1 GB. A number after `--` sets the megabytes, and `--alone`
+//! leaves out the peers and the other shapes of corpus.
 
 mod corpus;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+#[path = "../support/mod.rs"]
+mod timing;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 
 use corpus::{Corpus, Generator};
 use serde_json::{Value, json};
+use support::Sandbox;
+use support::tools::TOKENSTILE;
+use timing::{Empty, race};
 
-const TOKENSTILE: &str = env!("CARGO_BIN_EXE_tokenstile");
 const ROUNDS: usize = 5;
-const REPORT: &[&str] = &["usage", "--all", "--json"];
+const REPORT: &str = "usage --all --json";
 
 /// A scratch home that holds one corpus.
 struct Machine {
-    home: PathBuf,
+    sandbox: Sandbox,
     corpus: Corpus,
 }
 
 impl Machine {
-    fn new(home: PathBuf, generate: impl FnOnce(&Path) -> Corpus) -> Self {
-        let corpus = generate(&home);
+    fn new(generate: impl FnOnce(Generator, &Path) -> Corpus) -> Self {
+        let sandbox = Sandbox::new().without_env("CLAUDE_CONFIG_DIR").env("TOKSCALE_PRICING_CACHE_ONLY", "1");
+        let corpus = generate(Generator::new(), &sandbox.home());
         // Write-back would otherwise compete with the first runs.
         rustix::fs::sync();
-        Self { home, corpus }
+        Self { sandbox, corpus }
     }
 
-    fn command(&self, program: impl AsRef<Path>, args: &[&str]) -> Command {
-        let mut command = Command::new(program.as_ref());
-        command.args(args).env_clear().current_dir(&self.home).stdin(Stdio::null());
-        command.env("HOME", &self.home).env("TZ", "UTC").env("TOKSCALE_PRICING_CACHE_ONLY", "1");
+    fn command(&self, program: impl AsRef<Path>, args: &str) -> Command {
+        let mut command = self.sandbox.command(program.as_ref());
+        command.args(args.split(' '));
         command
     }
 
-    fn forget(&self) {
-        fs::remove_dir_all(self.home.join(".local/state/tokenstile")).ok();
+    fn forgetting(&self, command: Command) -> Command {
+        fs::remove_dir_all(self.sandbox.tokenstile_home().join("ledger")).ok();
+        command
     }
 
-    fn ours(&self, args: &[&str]) -> f64 {
-        seconds(&mut self.command(TOKENSTILE, args))
-    }
-
-    fn first(&self) -> f64 {
-        self.forget();
-        self.ours(REPORT)
-    }
-
-    /// The JSON that a command prints, and its peak memory in MB by GNU time.
-    fn inspect(&self, program: impl AsRef<Path>, args: &[&str]) -> (Value, u64) {
-        let output = self.command("/usr/bin/time", &["-f", "%M"]).arg(program.as_ref()).args(args).output();
+    /// The JSON that a command prints, and its peak memory in MB.
+    fn inspect(&self, program: impl AsRef<Path>, args: &str) -> (Value, u64) {
+        let output =
+            self.command("/usr/bin/time", "-f %M").arg(program.as_ref()).args(args.split(' ')).output();
         let output = output.expect("GNU time is needed, as /usr/bin/time");
         let kibibytes: u64 = String::from_utf8_lossy(&output.stderr).lines().last().unwrap().parse().unwrap();
         (serde_json::from_slice(&output.stdout).unwrap(), kibibytes * 1024 / 1_000_000)
@@ -65,42 +62,36 @@ impl Machine {
         let (report, memory) = self.inspect(TOKENSTILE, REPORT);
         assert_eq!((&report["totals"]["calls"], &report["total"]), (&json!(calls), &json!(tokens)));
         let name = format!("{name}: {} MB, {files} files, {calls} calls", bytes / 1_000_000);
+        let repeat = |_| self.command(TOKENSTILE, REPORT);
+        let first = |round| self.forgetting(repeat(round));
         let Some(peers) = peers else {
-            let [first, repeat] = medians(ROUNDS, [&|| self.first(), &|| self.ours(REPORT)]);
-            return println!("| {name} | {}, {memory} MB | | | {} | | |", ms(first), ms(repeat));
+            let [first, repeat] = medians(&[&first, &repeat]);
+            return println!("| {name} | {first:.0} ms, {memory} MB | | | {repeat:.0} ms | | |");
         };
-        let ccusage = [host, "daily", "--offline", "--json"];
-        let tokscale = ["models", "--json", "--no-spinner", "-c", host];
+        let ccusage = format!("{host} daily --offline --json");
         let (theirs, their_memory) = self.inspect(&peers.ccusage, &ccusage);
         assert_eq!(theirs["totals"]["totalTokens"], tokens, "ccusage's total");
+        let tokscale = format!("models --json --no-spinner -c {host}");
         let (theirs, _) = self.inspect(&peers.tokscale, &tokscale);
         let kinds = ["totalInput", "totalOutput", "totalCacheRead", "totalCacheWrite"];
         assert_eq!(
-            kinds.map(|kind| theirs[kind].as_u64().unwrap()).iter().sum::<u64>(),
+            kinds.iter().filter_map(|kind| theirs[kind].as_u64()).sum::<u64>(),
             tokens,
             "tokscale's total"
         );
-        let [first, ccusage, repeat, tokscale] = medians(
-            ROUNDS,
-            [
-                &|| self.first(),
-                &|| seconds(&mut self.command(&peers.ccusage, &ccusage)),
-                &|| self.ours(REPORT),
-                &|| seconds(&mut self.command(&peers.tokscale, &tokscale)),
-            ],
+
+        let ccusage = |_| self.command(&peers.ccusage, &ccusage);
+        let tokscale = |_| self.command(&peers.tokscale, &tokscale);
+        let [first, ccusage, repeat, tokscale] = medians(&[&first, &ccusage, &repeat, &tokscale]);
+        println!(
+            "| {name} | {first:.0} ms, {memory} MB | {ccusage:.0} ms, {their_memory} MB | {:.1}× | {repeat:.0} ms | {tokscale:.0} ms | {:.1}× |",
+            ccusage / first,
+            tokscale / repeat
         );
-        let cold = format!(
-            "{}, {memory} MB | {}, {their_memory} MB | {:.1}×",
-            ms(first),
-            ms(ccusage),
-            ccusage / first
-        );
-        println!("| {name} | {cold} | {} | {} | {:.1}× |", ms(repeat), ms(tokscale), tokscale / repeat);
     }
 
-    fn other_commands(&self, scratch: &Path) {
-        println!("\n| On the first corpus | Time |\n|---|---|");
-        self.first();
+    fn other_commands(&self) {
+        println!("\n| On the first corpus | Median |\n|---|---|");
         for args in [
             "usage",
             "usage --success",
@@ -108,49 +99,43 @@ impl Machine {
             "usage --all --calls",
             "replay --all --cap 25M",
         ] {
-            let [time] = medians(3, [&|| self.ours(&args.split(' ').collect::<Vec<_>>())]);
-            println!("| `{args}` | {} |", ms(time));
+            let [time] = medians(&[&|_| self.command(TOKENSTILE, args)]);
+            println!("| `{args}` | {time:.0} ms |");
         }
-        let (calls, transcript) = &self.corpus.largest;
-        let session = transcript.file_stem().unwrap().to_str();
-        let with_input = |program: &str, args: &[&str], mut input: Value| {
-            (input["session_id"], input["transcript_path"], input["cwd"]) =
-                (json!(session), json!(transcript), json!(self.home));
-            fs::write(scratch.join("input"), input.to_string()).unwrap();
-            let mut command = self.command(program, args);
-            seconds(command.env("TOKENSTILE_CAP", "25M").stdin(File::open(scratch.join("input")).unwrap()))
-        };
+        let (sandbox, (calls, transcript)) =
+            (self.sandbox.clone().env("TOKENSTILE_CAP", "25M"), &self.corpus.largest);
+        let session = transcript.file_stem().unwrap().to_str().unwrap();
         let hook = |event| {
-            with_input(
-                env!("CARGO_BIN_EXE_tokenstile-hook"),
-                &[],
-                json!({"hook_event_name": event, "source": "startup"}),
+            timing::hook(
+                &sandbox,
+                session,
+                event,
+                json!({"transcript_path": transcript, "source": "startup"}),
             )
         };
-        let [end] = medians(
-            ROUNDS,
-            [&|| {
-                self.forget();
-                hook("SessionStart");
-                hook("SessionEnd")
-            }],
-        );
-        println!("| The end of a session of {calls} calls | {} |", ms(end));
+        assert!(hook("SessionStart").output().unwrap().status.success());
+        let [end] = medians(&[&|_| self.forgetting(hook("SessionEnd"))]);
+        println!("| The end of a session of {calls} calls | {end:.1} ms |\n\n{}", Empty::HEADER);
 
         let limit = json!({"used_percentage": 23, "resets_at": 4_000_000_000u64});
-        let status = json!({
+        let input = json!({
+            "session_id": session,
+            "cwd": sandbox.project(),
             "context_window": {"current_usage": {"input_tokens": 3, "cache_read_input_tokens": 180_000}},
             "rate_limits": {"five_hour": limit, "seven_day": limit},
         });
-        let empty = empty_program(scratch);
-        let [line, empty] = medians(
-            300,
-            [&|| with_input(TOKENSTILE, &["statusline"], status.clone()), &|| {
-                with_input(&empty, &[], json!({}))
-            }],
-        );
-        println!("| `statusline` under a cap | {}, {:.2}× an empty Rust process |", ms(line), line / empty);
+        let input = sandbox.write("status.json", input.to_string());
+        Empty::build(&sandbox).compare("`statusline` under a cap", 500, &sandbox, &|_| {
+            let mut command = self.command(TOKENSTILE, "statusline");
+            command.stdin(File::open(&input).unwrap());
+            command
+        });
     }
+}
+
+fn medians<const N: usize>(arms: &[&dyn Fn(usize) -> Command; N]) -> [f64; N] {
+    let timings = race(ROUNDS, arms);
+    std::array::from_fn(|arm| timings[arm].median)
 }
 
 struct Peers {
@@ -162,74 +147,34 @@ impl Peers {
     fn install() -> Self {
         let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/ledger");
         let binary = |name| dir.join("node_modules").join(name);
-        let peers = Self {
-            ccusage: binary("@ccusage/ccusage-linux-x64/bin/ccusage"),
-            tokscale: binary("@tokscale/cli-linux-x64-gnu/bin/tokscale"),
-        };
-        if !peers.tokscale.exists() {
-            seconds(
-                Command::new("npm")
-                    .args(["install", "--no-package-lock", "--no-audit", "--no-fund"])
-                    .current_dir(&dir),
-            );
+        let run = |command: &mut Command| assert!(command.output().unwrap().status.success(), "{command:?}");
+        let ccusage = binary("@ccusage/ccusage-linux-x64/bin/ccusage");
+        let tokscale = binary("@tokscale/cli-linux-x64-gnu/bin/tokscale");
+        if !tokscale.exists() {
+            run(Command::new("npm")
+                .args(["install", "--no-package-lock", "--no-audit", "--no-fund"])
+                .current_dir(&dir));
             // The launcher makes the native binary executable.
-            seconds(Command::new(binary(".bin/ccusage")).arg("--version"));
+            run(Command::new(binary(".bin/ccusage")).arg("--version"));
         }
-        peers
+        assert!(tokscale.exists(), "the peers are set up for x86-64 Linux; add --alone elsewhere");
+        Self { ccusage, tokscale }
     }
-}
-
-fn empty_program(dir: &Path) -> String {
-    fs::write(dir.join("empty.rs"), "fn main() {}").unwrap();
-    seconds(Command::new("rustc").args(["-O", "-Cstrip=symbols", "empty.rs"]).current_dir(dir));
-    dir.join("empty").to_string_lossy().into_owned()
-}
-
-fn seconds(command: &mut Command) -> f64 {
-    let start = Instant::now();
-    let status = command.stdout(Stdio::null()).status();
-    let elapsed = start.elapsed().as_secs_f64();
-    assert!(status.as_ref().is_ok_and(|status| status.success()), "{command:?}: {status:?}");
-    elapsed
-}
-
-/// The arms take turns, so that a busy moment falls on all of them.
-fn medians<const N: usize>(rounds: usize, arms: [&dyn Fn() -> f64; N]) -> [f64; N] {
-    let times: Vec<_> = (0..rounds).map(|_| arms.map(|arm| arm())).collect();
-    std::array::from_fn(|arm| {
-        let mut times: Vec<_> = times.iter().map(|round| round[arm]).collect();
-        *times.select_nth_unstable_by(rounds / 2, f64::total_cmp).1
-    })
-}
-
-fn ms(seconds: f64) -> String {
-    format!("{:.*} ms", if seconds < 0.01 { 2 } else { 0 }, seconds * 1e3)
 }
 
 fn main() {
-    let flag = |name: &str| std::env::args().any(|argument| argument == name);
     let bytes = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1_000u64) * 1_000_000;
-    let scratch = tempfile::Builder::new()
-        .prefix("tokenstile-bench")
-        .disable_cleanup(flag("--keep"))
-        .tempdir()
-        .unwrap();
-    let (dir, peers) = (scratch.path(), (!flag("--alone")).then(Peers::install));
-    eprintln!("generating in {}", dir.display());
-    println!(
-        "| Corpus | First report | ccusage | Ratio | Repeat | tokscale, cached | Ratio |\n|---|---|---|---|---|---|---|"
-    );
-    let claude =
-        Machine::new(dir.join("claude"), |home| Generator::new().claude(&home.join(".claude"), bytes, None));
+    let peers = std::env::args().all(|argument| argument != "--alone").then(Peers::install);
+    println!("| Corpus | First report | ccusage | Ratio | Repeat | tokscale, cached | Ratio |");
+    println!("|---|---|---|---|---|---|---|");
+    let claude = Machine::new(|generator, home| generator.claude(&home.join(".claude"), bytes, None));
     claude.compare("Claude Code", "claude", peers.as_ref());
     if peers.is_some() {
-        let codex =
-            Machine::new(dir.join("codex"), |home| Generator::new().codex(&home.join(".codex"), bytes / 2));
+        let codex = Machine::new(|generator, home| generator.codex(&home.join(".codex"), bytes / 2));
         codex.compare("Codex", "codex", peers.as_ref());
-        let tiny = Machine::new(dir.join("tiny"), |home| {
-            Generator::new().claude(&home.join(".claude"), bytes / 5, Some(1))
-        });
+        let tiny =
+            Machine::new(|generator, home| generator.claude(&home.join(".claude"), bytes / 5, Some(1)));
         tiny.compare("Tiny files", "claude", peers.as_ref());
     }
-    claude.other_commands(dir);
+    claude.other_commands();
 }
