@@ -93,7 +93,31 @@ pub fn was_told(transcript: &Path, words: &str) -> bool {
     find_from_start(transcript, tells).is_some()
 }
 
-fn find_from_start<T>(path: &Path, examine: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
+/// The prompts that joined the conversation, if a hook has blocked any other.
+pub fn prompts_despite_blocks(transcript: &Path) -> Option<Vec<String>> {
+    let markers = ["\"promptHookNotice\"", "\"type\":\"user\"", "\"queued_command\"", "\"tool_use_id\""];
+    let [block, user, queued, tool_result] = markers.map(memmem::Finder::new);
+    let (mut prompts, mut blocked) = (Vec::new(), false);
+    find_from_start(transcript, |line| {
+        let has = |marker: &memmem::Finder| marker.find(line).is_some();
+        if has(&tool_result) || !(has(&user) || has(&queued) || has(&block)) {
+            return None;
+        }
+        let record: Object = serde_json::from_slice(line).ok()?;
+        blocked |= record.raw("promptHookNotice").is_some();
+        for (holder, field) in
+            [(record.object("message"), "content"), (record.object("attachment"), "prompt")]
+        {
+            let blocks = holder.objects(field);
+            let texts = blocks.iter().filter_map(|block| block.text("text")).chain(holder.text(field));
+            prompts.push(texts.collect::<Vec<_>>().join("\n"));
+        }
+        None::<()>
+    });
+    blocked.then_some(prompts)
+}
+
+fn find_from_start<T>(path: &Path, mut examine: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
     let mut found = None;
     let each = |line: &[u8]| {
         found = examine(line);

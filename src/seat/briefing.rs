@@ -8,12 +8,13 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::state::Seat;
-use super::words::{TASK_LIMIT, Words};
+use super::words::Words;
 use super::{SeatName, store};
 use crate::clock::Time;
 use crate::handoff::brief::{Brief, bounded, quote};
 use crate::handoff::changed_files;
 use crate::handoff::pins::Pins;
+use crate::meter::latest::prompts_despite_blocks;
 use crate::store::{Home, Journal, Stored, write_private};
 use crate::{budget, text};
 
@@ -80,8 +81,9 @@ pub fn read(home: &Home, seat: &SeatName) -> io::Result<String> {
     std::fs::read_to_string(path(home, seat))
 }
 
-pub fn keep_words(home: &Home, seat: &SeatName, text: &str) -> Result<()> {
-    Ok(Journal::update(&store::file(home, seat, WORDS), |words: &mut Words| words.add(text))?)
+/// `heard` if no other hook can still keep the words from the model.
+pub fn keep_words(home: &Home, seat: &SeatName, text: &str, heard: bool) -> Result<()> {
+    Ok(Journal::update(&store::file(home, seat, WORDS), |words: &mut Words| words.add(text, heard))?)
 }
 
 pub fn keep_reply(home: &Home, seat: &SeatName, text: &str) -> Result<()> {
@@ -124,7 +126,9 @@ pub fn write(home: &Home, seat: &mut Seat, occasion: Occasion, now: Time) -> Res
         }
     };
     let notes = Notes { pins: pins.ok().flatten(), ..load(home, &seat.name, NOTES) };
-    let (words, Reply(reply)): (Words, _) = (load(home, &seat.name, WORDS), load(home, &seat.name, REPLY));
+    let (words, Reply(reply)) = (heard_words(home, seat, occasion)?, load(home, &seat.name, REPLY));
+    let said: Vec<_> = words.messages.into_iter().map(|message| message.text).collect();
+    let (task, later) = said.split_at(said.len().min(1));
     let quotes =
         |texts: &[String]| texts.iter().map(|text| quote(text, usize::MAX) + "\n").collect::<String>();
     let left_out = match words.left_out {
@@ -140,8 +144,8 @@ pub fn write(home: &Home, seat: &mut Seat, occasion: Occasion, now: Time) -> Res
     brief
         .paragraph(&preamble(seat, occasion, now))
         .quoted("Work item", seat.work.item.as_deref().unwrap_or_default(), LIST_LIMIT)
-        .quoted("The task, as first given", &words.task, TASK_LIMIT)
-        .section("What the owner said after that, oldest first", &(left_out + &quotes(&words.later)))
+        .section("The task, as first given", &quotes(task))
+        .section("What the owner said after that, oldest first", &(left_out + &quotes(later)))
         .quoted(&format!("Your notes of {}", notes.written), &notes.text, NOTES_LIMIT)
         .quoted(&format!("Your note in .local/{note_name}"), &note, HANDOFF_LIMIT)
         .section("Pins", &pin_line)
@@ -193,6 +197,22 @@ pub fn greeting(home: &Home, seat: &Seat, old_session: &str) -> String {
         }
     }
     greeting
+}
+
+/// A prompt that another hook kept from the model must not reach it through a brief.
+fn heard_words(home: &Home, seat: &Seat, occasion: Occasion) -> Result<Words> {
+    let mut words = Journal::update(&store::file(home, &seat.name, WORDS), |words: &mut Words| {
+        if words.messages.iter().any(|message| !message.heard) {
+            words.confirm(seat.session.transcript.as_deref().and_then(prompts_despite_blocks).as_deref());
+        }
+        // In mid-turn, the newest prompt may only be late for the transcript.
+        if matches!(occasion, Occasion::Restart | Occasion::SessionEnd) {
+            words.drop_unheard();
+        }
+        words.clone()
+    })?;
+    words.drop_unheard();
+    Ok(words)
 }
 
 fn preamble(seat: &Seat, occasion: Occasion, now: Time) -> String {

@@ -33,7 +33,7 @@ pub struct Plan {
 
 /// The client's last exit code, in a shell's terms.
 pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
-    let program = which::which(client::PROGRAM).with_context(|| {
+    let program = which::which(client::PROGRAM).ok().with_context(|| {
         format!("`{}` is not on PATH; install Claude Code or add its folder", client::PROGRAM)
     })?;
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;

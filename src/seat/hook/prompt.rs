@@ -47,7 +47,7 @@ pub fn arrive(
             return Ok(Answer::default());
         }
         if !matches!(earlier.verdict, Verdict::Refuse(_)) {
-            briefing::keep_words(home, &seat.name, text)?;
+            briefing::keep_words(home, &seat.name, text, false)?;
             call_off_clear(context, seat);
         }
     }
@@ -98,7 +98,7 @@ pub fn fresh(context: &Context, seat: &mut Seat, arguments: &str) -> Result<Answ
         "this session is fresh already".to_owned()
     } else {
         if !arguments.trim().is_empty() {
-            briefing::keep_words(home, &seat.name, arguments)?;
+            briefing::keep_words(home, &seat.name, arguments, true)?;
         }
         briefing::write(home, seat, Occasion::Restart, now)?;
         seat.session.begin_turn(now);

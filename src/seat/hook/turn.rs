@@ -31,7 +31,7 @@ pub fn step<'a>(
     for answer in answers {
         seat.owner_wrote = Some(context.now);
         let text = serde_json::from_str(answer.response).map_or(answer.response.into(), |Text(text)| text);
-        briefing::keep_words(context.home, &seat.name, &text)?;
+        briefing::keep_words(context.home, &seat.name, &text, true)?;
     }
     let limits = Limits::of(seat.role, context.settings);
     if limits.flag.is_some() {

@@ -62,9 +62,14 @@ impl Pane {
 
     /// Someone began to type as we did. Our word is removed where its place is certain.
     fn take_back(&self, text: &str) {
-        if text.starts_with(CLEAR_COMMAND) && !text.contains('\n') {
-            self.run("send-keys", &[&["Home"][..], &["DC"; CLEAR_COMMAND.len()], &["End"]].concat());
-        }
+        let keys = match text.split_once(CLEAR_COMMAND) {
+            Some((_, "")) => vec!["BSpace"; CLEAR_COMMAND.len()],
+            Some(("", _)) if !text.contains('\n') => {
+                [&["Home"][..], &["DC"; CLEAR_COMMAND.len()], &["End"]].concat()
+            }
+            _ => return,
+        };
+        self.run("send-keys", &keys);
     }
 
     pub fn show(&self, message: &str) {

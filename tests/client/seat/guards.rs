@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::*;
+use crate::support::{eventually, tools};
 
 const DRAFT: &str = "half a thought";
 
@@ -41,6 +42,26 @@ fn a_draft_is_never_lost_or_sent() {
             "{text}"
         );
         assert_eq!(desk.sent(ASKED), 1);
+    }
+}
+
+#[test]
+fn typing_that_races_our_clear_is_left_as_it_was_typed() {
+    for keys in [format!("/clear{DRAFT}"), format!("{DRAFT}/clear")] {
+        let desk = Desk::new(Route::Tmux);
+        // A tmux that slips a person's keys in beside ours.
+        let script = format!(
+            "#!/bin/sh\n[ \"$6\" = /clear ] && set -- \"$1\" \"$2\" \"$3\" \"$4\" \"$5\" '{keys}'\nexec {} \"$@\"\n",
+            tools::tmux().display()
+        );
+        std::fs::remove_file(desk.client.sandbox.bin().join("tmux")).unwrap();
+        let tmux = desk.client.sandbox.write("bin/tmux", script);
+        std::fs::set_permissions(tmux, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        let tui = desk.seat("lead");
+        tui.submit("Port the parser, grow 255");
+        desk.refused(&tui, "draft");
+        eventually("our word to be taken back", || tui.input().as_deref() == Some(DRAFT));
+        assert_eq!((desk.sent(DRAFT), desk.mock.turns().len()), (0, 2));
     }
 }
 

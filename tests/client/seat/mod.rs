@@ -111,7 +111,8 @@ impl Desk {
     fn refused(&self, tui: &Tui, reason: &str) {
         let seat = self.seat_when(tui, |seat| seat["refusals"][0]["reason"] == reason);
         assert!(seat["refusals"][0]["count"].as_u64() >= Some(1) && seat["refusals"][0]["last"].is_string());
-        assert!(self.run(&["seat", "list"]).contains(&format!("restart refused: {reason} x")));
+        let status = self.client.sandbox.tokenstile(&["status"]).output().unwrap();
+        assert!(String::from_utf8_lossy(&status.stdout).contains(&format!("restart refused: {reason} x")));
     }
 
     /// Waits for the seat's `count`th restart, and then for the first request of that session.

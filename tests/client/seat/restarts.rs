@@ -69,6 +69,9 @@ fn a_plain_session_waits_for_its_owner_and_gets_the_brief_whole() {
         }
         tui.wait_idle();
         assert_eq!(desk.mock.turns().len(), 2, "{route:?}");
+        // A command of ours makes no request, so it must not take the brief.
+        tui.submit("/budget");
+        tui.wait_for("BUDGET: ");
 
         tui.submit("What next?");
         let text = desk.successor(&tui, 1).full_text();
@@ -81,8 +84,12 @@ fn a_plain_session_waits_for_its_owner_and_gets_the_brief_whole() {
 }
 
 #[test]
-fn a_brief_whose_prompt_another_hook_blocked_goes_with_the_next() {
-    let desk = Desk::new(Route::Tmux);
+fn a_prompt_that_another_hook_blocks_takes_no_brief_and_is_in_none() {
+    // The pause has the next prompt queued, and taken in mid-turn.
+    let desk = Desk::scripted(Route::Tmux, |request| match request.step {
+        0 if request.newest_text().contains("What next?") => Reply::new().bash("sleep 3"),
+        _ => script(request),
+    });
     let block = json!([{"hooks": [{"type": "command", "command": "! grep -q password || exit 2"}]}]);
     let desk = Desk { client: desk.client.settings(|all| all["hooks"]["UserPromptSubmit"] = block), ..desk };
     let tui = desk.plain();
@@ -91,8 +98,18 @@ fn a_brief_whose_prompt_another_hook_blocked_goes_with_the_next() {
     tui.submit("Here is my password");
     tui.wait_for("blocked by hook");
     desk.set_clock("1m");
+    tui.keys(&["C-u"]);
     tui.submit("What next?");
     assert_eq!(desk.successor(&tui, 1).full_text().matches(NOTES).count(), 1);
+    tui.submit("Mind the lexer");
+    tui.submit("Now grow 255");
+    desk.seat_when(&tui, |seat| seat["restarts"] == 2);
+    let brief = desk.run(&["seat", "brief"]);
+    assert!(
+        ["Port the parser", "What next?", "Mind the lexer"].iter().all(|said| brief.contains(said)),
+        "{brief}"
+    );
+    assert!(!brief.contains("password"), "{brief}");
 }
 
 #[test]
@@ -214,6 +231,43 @@ fn background_work_reports_to_the_successor() {
             });
         }
     }
+}
+
+#[test]
+fn an_answer_to_a_question_and_a_timer_are_in_the_brief_and_the_old_session_resumes() {
+    let options = ["nom", "winnow"].map(|label| json!({"label": label, "description": "A parser crate"}));
+    let question =
+        json!({"question": "Which crate?", "header": "Crate", "options": options, "multiSelect": false});
+    let desk = Desk::scripted(Route::Mod, move |request| {
+        match (request.full_text().contains(BRIEF), request.step) {
+            (false, 0) => Reply::new().tool("ToolSearch", json!({"query": "select:CronCreate,CronList"})),
+            (false, 1) => {
+                Reply::new().tool("CronCreate", json!({"cron": "7 3 29 6 *", "prompt": "Check the nightly"}))
+            }
+            (false, 2) => Reply::new().tool("AskUserQuestion", json!({"questions": [question]})),
+            (false, 3) => Reply::say(ANSWER).context(255_000),
+            _ => script(request),
+        }
+    });
+    let tui = desk.seat("lead");
+    tui.submit("Port the parser");
+    tui.wait_for("A parser crate");
+    let old = desk.seat_when(&tui, |seat| seat["state"] == "waiting");
+    tui.wait_for("winnow");
+    poll(PATIENCE, || {
+        tui.keys(&["Enter"]);
+        poll(std::time::Duration::from_secs(2), || tui.input())
+    });
+    let brief = desk.successor(&tui, 1).full_text();
+    assert!(
+        brief.contains(r#""Which crate?"="nom""#) && brief.contains("7 3 29 6 *: Check the nightly"),
+        "{brief}"
+    );
+
+    desk.client.print("Still there?", &["--resume", old["session"].as_str().unwrap()]);
+    let resumed = desk.mock.wait_for(|call| call.newest_text().contains("Still there?")).full_text();
+    assert!(resumed.contains(ANSWER) && !resumed.contains(BRIEF));
+    assert!(desk.run(&["seat", "list"]).contains(old["name"].as_str().unwrap()));
 }
 
 #[test]

@@ -87,6 +87,18 @@ fn a_worker_launched_from_a_leads_shell_gets_the_workers_window() {
 }
 
 #[test]
+fn the_users_own_command_takes_the_window_back_from_the_mod() {
+    let desk = Desk::scripted(Route::Mod, climb).env("TOKENSTILE_RESTARTS", "off");
+    let tui = desk.plain();
+    desk.seat_when(&tui, Value::is_object);
+    crate::support::eventually("our window", || desk.run(&["log"]).contains("window to 300K"));
+    tui.submit("/autocompact 600k");
+    tui.submit("[[450]]");
+    tui.wait_for(ANSWER);
+    assert_eq!(compactions(&desk.mock), 0);
+}
+
+#[test]
 fn compaction_waits_only_while_a_restart_can_follow() {
     for (size, quiet, waits) in [(280, "0s", true), (301, "0s", false), (280, "15m", false)] {
         let desk = Desk::scripted(Route::Mod, climb).env("TOKENSTILE_OWNER_QUIET", quiet);
