@@ -43,6 +43,14 @@ pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
     let mut arguments: Vec<OsString> =
         window.iter().flat_map(|window| [client::WINDOW_FLAG.into(), window.to_string().into()]).collect();
     arguments.extend(plan.arguments);
+    let wrapper = seat.wrapper().context("cannot read this process's start time")?;
+    terminal::mark_empty(wrapper);
+    // With no prompt to start on, no hook runs at the moment when the new box is known to be empty.
+    if seat.launch.as_ref().is_some_and(|launch| !launch.prompt_pending) {
+        let (home, name, owner_wrote) = (home.clone(), seat.name.clone(), seat.owner_wrote);
+        let untouched = move || store::peek(&home, &name).is_some_and(|seat| seat.owner_wrote == owner_wrote);
+        std::thread::spawn(move || terminal::mark_empty_after_start(wrapper, untouched));
+    }
     let mut last_client = seat.session.client;
     loop {
         let mut command = Command::new(&program);
@@ -50,7 +58,6 @@ pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
         if window::from_mod().is_some() {
             command.env_remove(client::WINDOW_VARIABLE).env_remove(window::OURS_VARIABLE);
         }
-        seat.wrapper().into_iter().for_each(terminal::mark_empty);
         let (status, told_to_stop) = run(&mut command, &mut signals)?;
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
         let Some(seat) = store::peek(home, &seat.name) else { return Ok(code) };
@@ -60,6 +67,7 @@ pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
         if !restarting || told_to_stop || seat.session.client == last_client {
             return Ok(if seat.retired && !told_to_stop && code == 128 + SIGTERM as u8 { 0 } else { code });
         }
+        terminal::mark_empty(wrapper);
         arguments = Flags::parse(&arguments).for_successor(&seat.session);
         (project, last_client) = (seat.project, seat.session.client);
     }

@@ -41,16 +41,27 @@ enum Deed {
 
 pub fn next_deadline(context: &Context) -> Option<Time> {
     let seat = store::peek_current(context.home, &context.binding.session)?;
-    due(&seat).map(|due| match seat.session.relay {
+    let look = due(&seat).map(|due| match seat.session.relay {
         Relay::Absent => due,
         Relay::Present => due + RELAY_GRACE,
         Relay::Late(since) => due.max(since) + RELAY_GRACE,
-    })
+    });
+    seat.delivery.and_then(|delivery| delivery.due).or(look)
 }
 
+/// The waiter submits a brief on every route, since its wake-ups stay off the screen.
 pub fn for_waiter(context: &Context) -> Result<Answer> {
-    let (answer, _) = look(context, None)?;
-    Ok(answer)
+    let (home, session) = (context.home, &context.binding.session);
+    let Some(name) = store::name_of(home, session) else { return Ok(Answer::default()) };
+    let sending = store::update(home, &name, session, |seat| {
+        let due =
+            seat.delivery.as_mut().filter(|delivery| delivery.due.is_some_and(|due| due <= context.now));
+        Ok(due.map(|delivery| (delivery.send(context.now), seat.assigned)))
+    })?;
+    let Some((copy, assigned)) = sending else { return Ok(look(context, None)?.0) };
+    let ending =
+        if assigned { "\nCarry on from here. If nothing can be done yet, say so in a line." } else { "" };
+    Ok(Answer::tell_model(format!("{BRIEF_MARK} (copy {copy}).\n\n{}{ending}", briefing::read(home, &name)?)))
 }
 
 pub fn for_mod(context: &Context, event: &Event) -> Result<Answer> {
@@ -69,8 +80,7 @@ pub fn for_mod(context: &Context, event: &Event) -> Result<Answer> {
 }
 
 fn due(seat: &Seat) -> Option<Time> {
-    let delivery = seat.delivery.as_ref().and_then(|delivery| delivery.due);
-    delivery.or(seat.session.restart.deadline).filter(|_| seat.session.attended && !seat.session.ended)
+    seat.session.restart.deadline.filter(|_| seat.session.attended && !seat.session.ended)
 }
 
 fn look(context: &Context, view: Option<View>) -> Result<(Answer, Option<Seat>)> {
@@ -105,13 +115,7 @@ fn look(context: &Context, view: Option<View>) -> Result<(Answer, Option<Seat>)>
                 store::update(home, &name, session, |seat| {
                     seat.session.restart.stage = Stage::Briefed;
                     let limits = Limits::of(seat.role, context.settings);
-                    restart::refuse(
-                        seat,
-                        &limits,
-                        Reason::Draft,
-                        "typing began during the restart",
-                        Time::now(),
-                    );
+                    restart::refuse(seat, &limits, Reason::Draft, "", Time::now());
                     Ok(())
                 })?;
             }
@@ -125,17 +129,6 @@ fn look(context: &Context, view: Option<View>) -> Result<(Answer, Option<Seat>)>
 
 fn decide(context: &Context, seat: &mut Seat, view: Option<View>) -> Result<Deed> {
     let now = context.now;
-    if let Some(delivery) = seat.delivery.as_mut().filter(|delivery| delivery.due.is_some()) {
-        let copy = delivery.send(now);
-        // Losing the file must not make the waiter fail at every look.
-        let Ok(brief) = briefing::read(context.home, &seat.name) else { return Ok(Deed::Nothing) };
-        let ending = if seat.assigned {
-            "\nCarry on from here. If nothing can be done yet, say so in a line."
-        } else {
-            ""
-        };
-        return Ok(Deed::Submit(format!("{BRIEF_MARK} (copy {copy}).\n\n{brief}{ending}")));
-    }
     let (limits, latest) = (Limits::of(seat.role, context.settings), seat.session.latest());
     if !latest.turn_over
         && seat.session.turn_began.is_none()

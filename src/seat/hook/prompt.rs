@@ -172,7 +172,7 @@ fn note_empty_box(context: &Context, seat: &mut Seat, by_owner: bool, is_brief: 
     }
     if from_command_line || is_brief {
         if look::route(seat).0 == Some(Route::Wrapper) && context.now < seat.session.started + PATIENCE {
-            terminal::mark_empty_after_start(client);
+            terminal::mark_empty_after_start(client, || true);
         }
     } else if by_owner {
         terminal::mark_empty(client);

@@ -19,7 +19,7 @@ use crate::process::Process;
 const SET_BACK_SECONDS: i64 = 60;
 /// No real stamp is likely to have this fraction of a second; Linux's has none at all.
 const MARK_NANOSECONDS: i64 = 424_242_000;
-const FIRST_ANSWER: Duration = Duration::from_secs(3);
+const FIRST_ANSWER: Duration = Duration::from_secs(5);
 const LAST_ANSWER: Duration = Duration::from_millis(500);
 
 pub fn of(client: Process) -> Option<PathBuf> {
@@ -49,7 +49,7 @@ pub fn mark_empty(client: Process) {
 
 /// A starting client questions its terminal, and the answers are input too. The wrapper has marked the
 /// terminal, so their arrival shows.
-pub fn mark_empty_after_start(client: Process) {
+pub fn mark_empty_after_start(client: Process, still_empty: impl FnOnce() -> bool) {
     let began = Instant::now();
     while input(client) == Input::Empty {
         if began.elapsed() > FIRST_ANSWER {
@@ -58,7 +58,9 @@ pub fn mark_empty_after_start(client: Process) {
         sleep(LAST_ANSWER / 10);
     }
     sleep(LAST_ANSWER);
-    mark_empty(client);
+    if still_empty() {
+        mark_empty(client);
+    }
 }
 
 pub fn input(client: Process) -> Input {

@@ -80,6 +80,15 @@ fn the_wrapper_does_not_take_a_queued_prompt_for_an_empty_box() {
 }
 
 #[test]
+fn the_wrapper_restarts_a_seat_that_was_never_typed_into() {
+    let desk = Desk::new(Route::Wrapper);
+    let tui = desk.seat("worker");
+    desk.seat_when(&tui, |seat| seat["state"] == "idle");
+    desk.run(&["seat", "restart", "ada"]);
+    desk.successor(&tui, 1);
+}
+
+#[test]
 fn the_wrapper_does_not_restart_into_a_trust_prompt() {
     let desk = Desk::new(Route::Wrapper);
     let project = desk.client.sandbox.project();
