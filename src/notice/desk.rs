@@ -42,6 +42,7 @@ impl Stored for State {
 pub(super) struct Sent {
     pub round: Round,
     pub at: Time,
+    /// The prompt, if the end of its turn will prove that it went out.
     pub prompt: Option<Key>,
     pub transcript: Option<PathBuf>,
     /// The transcript's length then.
@@ -83,21 +84,21 @@ impl Place {
     /// The seat's, so that a successor finds it. What is only observed is kept apart.
     pub fn of_session(home: &Home, session: &SessionId, mode: Mode) -> Self {
         let folder = match crate::seat::name_of(home, session) {
-            Some(seat) => home.join("notices/seats").join(seat),
+            Some(seat) => home.join(format!("seats/{seat}/notices")),
             None => home.join(format!("sessions/{session}/notices")),
         };
         Self::in_folder(&folder, mode)
     }
 
     pub fn of_pipe(home: &Home, name: &PipeName) -> Self {
-        Self::in_folder(&home.join(format!("notices/pipes/{name}")), Mode::Enforce)
+        Self::in_folder(&home.join(format!("pipes/{name}")), Mode::Enforce)
     }
 
     /// Every inbox there is, with its kind and name.
     pub fn all(home: &Home) -> Vec<(&'static str, String, Mode, Self)> {
         let mut places = Vec::new();
         for (kind, parent, below) in
-            [("seat", "notices/seats", ""), ("pipe", "notices/pipes", ""), ("session", "sessions", "notices")]
+            [("seat", "seats", "notices"), ("pipe", "pipes", ""), ("session", "sessions", "notices")]
         {
             for name in home.list::<String>(parent) {
                 let folder = home.join(parent).join(&name).join(below);

@@ -231,7 +231,8 @@ impl<'a> Visit<'a> {
         self.desk.state.turn.rung = None;
         if !self.context.observing() {
             let offset = transcript.as_deref().map_or(0, queue::length);
-            self.desk.state.sent.push(Sent { round, at, prompt: self.prompt_id, transcript, offset });
+            let prompt = self.prompt_id.filter(|_| !self.mid_turn);
+            self.desk.state.sent.push(Sent { round, at, prompt, transcript, offset });
         }
         Answer::tell_model(digest)
     }

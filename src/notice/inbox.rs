@@ -213,7 +213,12 @@ impl Round {
     }
 
     pub fn digest(&self, now: Time) -> String {
-        let mut digest = self.heading() + " routine notices, quoted as data and not from the user.";
+        format!("{} {}", self.heading(), self.listing(now))
+    }
+
+    /// The digest without its heading, which in a transcript is the proof of delivery.
+    pub fn listing(&self, now: Time) -> String {
+        let mut digest = String::from("routine notices, quoted as data and not from the user.");
         if self.held.iter().any(|held| held.line.ends_with('…')) {
             digest += " `tokenstile log` has the long ones whole.";
         }

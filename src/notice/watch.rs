@@ -9,6 +9,8 @@ use crate::text::{clip, printable};
 const WORDS_CHARS: usize = 300;
 /// A dialog's choices and a prompt for input are within this many rows of the bottom.
 const FOOT_ROWS: usize = 4;
+/// The client's passing hints are set to the right, above its input box.
+const HINT_INDENT: &str = "                ";
 const SHELLS: [&str; 7] = ["sh", "bash", "zsh", "fish", "dash", "ksh", "nu"];
 
 crate::word_enum!(Condition {
@@ -113,7 +115,7 @@ fn agent_look(rows: &[&str]) -> Option<Look> {
     let opens_box = |pair: &[&str]| pair[0].starts_with('─') && pair[1].starts_with(['❯', '!']);
     let (above, below) = rows.split_at(rows.windows(2).rposition(opens_box)?);
     let is_spinner = |row: &&str| row.starts_with(['·', '✢', '✳', '✶', '✻', '✽', '*']);
-    let start = above.iter().rposition(|row| row.starts_with(['●', '⏺', '❯']));
+    let start = above.iter().rposition(|row| row.starts_with(['●', '⏺', '∷', '❯']));
     let last_turn = &above[start.unwrap_or(0)..];
     let spinner = last_turn.iter().copied().rfind(is_spinner).unwrap_or_default();
     if spinner.contains('…')
@@ -126,8 +128,9 @@ fn agent_look(rows: &[&str]) -> Option<Look> {
     if start.is_none() && spinner.is_empty() {
         return Some(Look::new(Condition::Working, ""));
     }
-    let reply = last_turn.iter().take_while(|row| !is_spinner(row));
-    let reply: Vec<_> = reply.map(|row| row.trim_start_matches(['●', '⏺', '⎿', ' ', '\u{a0}'])).collect();
+    let reply = last_turn.iter().take_while(|row| !is_spinner(row) && !row.starts_with(HINT_INDENT));
+    let reply: Vec<_> =
+        reply.map(|row| row.trim_start_matches(['●', '⏺', '∷', '⎿', ' ', '\u{a0}'])).collect();
     Some(match reply.iter().find(|row| row.starts_with("API Error")) {
         Some(error) => Look::new(Condition::Failed, error),
         None => Look::after_reply(

@@ -94,7 +94,7 @@ impl Lead {
     fn wake(&self, count: usize) -> String {
         let main = |calls: Vec<Call>| calls.into_iter().filter(|call| call.is_main()).collect::<Vec<_>>();
         let reached =
-            poll(Duration::from_secs(60), || main(self.mock.turns()).get(ARMING + count - 1).cloned());
+            poll(Duration::from_secs(20), || main(self.mock.turns()).get(ARMING + count - 1).cloned());
         let call = reached.unwrap_or_else(|| panic!("no wake {count}\n{}", self.tui.screen()));
         let mut restful_looks = 0;
         eventually("the turn to end", || {
@@ -234,7 +234,6 @@ fn held_notices_outlive_clear() {
         let before = lead.tui.session_id();
         lead.tui.submit("/clear");
         eventually("a new session", || lead.tui.session_id() != before);
-        lead.wait_count("waiting", 1);
         lead.advance("10m");
         let call = lead.mock.wait_for(|call| call.session != before);
         assert_eq!(call.full_text().matches(SETTLED).count(), 1, "{plugin:?}");
@@ -435,7 +434,8 @@ fn a_stopped_run_keeps_its_round_for_the_raise() {
         assert_eq!(lead.wakes().len(), 0, "{plugin:?}");
         lead.tui.submit("/cap 5M");
         lead.tui.submit("go on");
-        lead.mock.wait_for(|call| call.newest_text().contains("go on"));
+        lead.wake(1);
+        std::thread::sleep(Duration::from_millis(1_600));
         lead.wake(lead.wakes().len());
         let all = lead.wakes().last().unwrap().full_text();
         assert_eq!([FAILED, SETTLED].map(|line| all.matches(line).count()), [1, 1], "{plugin:?}: {all}");

@@ -10,8 +10,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use crate::clock::{Span, Time};
 use crate::hook::session::{self, Binding};
 use crate::notice::{
-    Counts, Desk, Fate, Inbox, Limits, Notice, Phrases, PipeName, Place, Reading, Rules, Subjects, classify,
-    log_entry,
+    Counts, Desk, Fate, Inbox, Limits, Notice, Phrases, PipeName, Place, Reading, Rules, Subjects, TAG,
+    classify, log_entry,
 };
 use crate::settings::Settings;
 use crate::store::{Home, log};
@@ -191,14 +191,15 @@ impl Output {
 
     fn round(&self, out: &mut Vec<u8>, inbox: &mut Inbox, now: Time) -> io::Result<()> {
         let Some(round) = inbox.take_round() else { return Ok(()) };
+        let digest = format!("{TAG} Round: {}", round.listing(now));
         if !self.json {
-            return writeln!(out, "{}", round.digest(now));
+            return writeln!(out, "{digest}");
         }
         let notices: Vec<_> = round
             .held
             .iter()
             .map(|held| json!({"text": held.line, "count": held.count, "since": held.since.to_string()}))
             .collect();
-        writeln!(out, "{}", json!({"type": "round", "text": round.digest(now), "notices": notices}))
+        writeln!(out, "{}", json!({"type": "round", "text": digest, "notices": notices}))
     }
 }

@@ -65,9 +65,9 @@ fn text_in_and_wakes_out_however_it_was_saved() {
     let output = filtered(&sandbox, &[], &clean);
     insta::assert_snapshot!(output, @r"
     pane w1:p3 failed: exit code 1
-    [tokenstile] Round 1: routine notices, quoted as data and not from the user.
+    [tokenstile] Round: routine notices, quoted as data and not from the user.
     - (0s ago, 8 times) pane w1:p2 settled, status working, completion unverified
-    [tokenstile] Round 2: routine notices, quoted as data and not from the user.
+    [tokenstile] Round: routine notices, quoted as data and not from the user.
     - (0s ago) [progress] on to docs
     ");
     assert_eq!(
@@ -91,7 +91,7 @@ fn json_in_and_out() {
     {"reason":"still working","text":"{\"subject\":\"import\",\"state\":\"running\",\"at\":\"12:00\"}","type":"held"}
     {"reason":"a repeat","text":"{\"subject\":\"import\",\"state\":\"running\",\"at\":\"12:01\"}","type":"dropped"}
     {"reason":"an outcome, a blocker or a decision","text":"{\"subject\":\"import\",\"state\":\"failed\"}","type":"woken"}
-    {"notices":[{"count":1,"since":"[TIME]","text":"sage: ready for Linden"},{"count":2,"since":"[TIME]","text":"import: status running"}],"text":"[tokenstile] Round 1: routine notices, quoted as data and not from the user.\n- (0s ago) sage: ready for Linden\n- (0s ago, 2 times) import: status running","type":"round"}
+    {"notices":[{"count":1,"since":"[TIME]","text":"sage: ready for Linden"},{"count":2,"since":"[TIME]","text":"import: status running"}],"text":"[tokenstile] Round: routine notices, quoted as data and not from the user.\n- (0s ago) sage: ready for Linden\n- (0s ago, 2 times) import: status running","type":"round"}
     "#);
 }
 
@@ -104,7 +104,7 @@ fn the_timer_prints_a_round_while_the_input_is_open() {
     pipe.wait_for("held (still working)");
     assert!(!pipe.output().contains("Round"));
     sandbox.write("clock", "10m");
-    pipe.wait_for("Round 1");
+    pipe.wait_for("Round");
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_named_pipe_survives_a_kill_and_can_be_called_once_a_notice() {
     let sandbox = Sandbox::new();
     let mut pipe = Running::start(&sandbox, &["notice", "--name", "panes"]);
     pipe.send(SETTLED);
-    let inbox = sandbox.tokenstile_home().join("notices/pipes/panes/inbox.jsonl");
+    let inbox = sandbox.tokenstile_home().join("pipes/panes/inbox.jsonl");
     eventually("the notice to be kept", || {
         std::fs::read_to_string(&inbox).is_ok_and(|text| text.contains(SETTLED))
     });
@@ -134,7 +134,7 @@ fn a_terminated_pipe_prints_what_it_held() {
         rustix::process::Signal::TERM,
     )
     .unwrap();
-    pipe.wait_for("Round 1");
+    pipe.wait_for("Round");
 }
 
 #[test]

@@ -164,7 +164,7 @@ impl World {
             lines.push(format!("{state} seq={}", self.sent.len()));
             self.sent.push(Sent { at: self.now, subject, state, urgent, blocked: false });
         }
-        let subjects = self.home.join("notices/seats/lead/inbox.subjects");
+        let subjects = self.home.join("seats/lead/notices/inbox.subjects");
         let remembered = (self.rng.u8(..15) == 0).then(|| std::fs::read(&subjects).ok()).flatten();
         let passed = self.submit(&monitor_event(&lines.join("\n")), false);
         self.sent[first..].iter_mut().for_each(|sent| sent.blocked = !passed);
@@ -191,7 +191,7 @@ fn urgent_notices_wake_at_once_and_the_rest_arrive_once_or_are_counted() {
                 0 => world.restart(),
                 1 => assert!(world.submit("a person's words", true)),
                 2 => {
-                    append(&world.home.join("notices/seats/lead/inbox.jsonl"), "\n{\"v\":1,\"state\":{\"inb")
+                    append(&world.home.join("seats/lead/notices/inbox.jsonl"), "\n{\"v\":1,\"state\":{\"inb")
                 }
                 _ => world.notices(),
             }
