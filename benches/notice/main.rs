@@ -94,20 +94,25 @@ fn hook() {
         "A repeat is dropped, 10 subjects",
         "A repeat is dropped, 10,000 subjects",
         "A new notice is held, 10,000 subjects",
-        "A failure wakes with a round, 10,000 subjects",
+        "A failure wakes, 10,000 subjects",
         "A person's prompt, 10,000 subjects",
     ];
     let mut times = names.map(|_| Vec::new());
+    let (mut arms, mut rng) = ([0, 1, 2, 3, 4, 5], fastrand::Rng::with_seed(0));
     for run in 0..RUNS {
-        let taken = [
-            timed(&mut small.sandbox.command(&empty)).0,
-            small.prompt(&monitor_event(&settled(run % 10)), true),
-            large.prompt(&monitor_event(&settled(run * 7_919 % SUBJECTS)), true),
-            large.prompt(&monitor_event(&settled(SUBJECTS + run)), true),
-            large.prompt(&monitor_event("the build failed"), false),
-            large.prompt("what is left?", false),
-        ];
-        times.iter_mut().zip(taken).for_each(|(times, time)| times.push(time.as_secs_f64() * 1e3));
+        // In a fixed order, one arm can fall in step with the scheduler.
+        rng.shuffle(&mut arms);
+        for arm in arms {
+            let time = match arm {
+                0 => timed(&mut small.sandbox.command(&empty)).0,
+                1 => small.prompt(&monitor_event(&settled(run % 10)), true),
+                2 => large.prompt(&monitor_event(&settled(run * 7_919 % SUBJECTS)), true),
+                3 => large.prompt(&monitor_event(&settled(SUBJECTS + run)), true),
+                4 => large.prompt(&monitor_event("the build failed"), false),
+                _ => large.prompt("what is left?", false),
+            };
+            times[arm].push(time.as_secs_f64() * 1e3);
+        }
     }
     times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
     println!("\n| Hook event | Median | Ratio | p99 | Ratio to the empty median |\n|---|---|---|---|---|");

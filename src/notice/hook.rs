@@ -117,6 +117,8 @@ impl<'a> Visit<'a> {
             Some(Envelope::Bell) => self.bell(text),
             // Such as the request for a brief, which is no time to take in news.
             Some(Envelope::Ours) => Answer::default(),
+            // This hook runs before a slash command does, and many of them make no request.
+            None if text.starts_with('/') => Answer::default(),
             None => self.round(),
         };
         let (turn, mid_turn) = (&mut self.desk.state.turn, self.mid_turn);

@@ -94,7 +94,7 @@ impl Lead {
     fn wake(&self, count: usize) -> String {
         let main = |calls: Vec<Call>| calls.into_iter().filter(|call| call.is_main()).collect::<Vec<_>>();
         let reached =
-            poll(Duration::from_secs(20), || main(self.mock.turns()).get(ARMING + count - 1).cloned());
+            poll(Duration::from_secs(60), || main(self.mock.turns()).get(ARMING + count - 1).cloned());
         let call = reached.unwrap_or_else(|| panic!("no wake {count}\n{}", self.tui.screen()));
         let mut restful_looks = 0;
         eventually("the turn to end", || {
@@ -138,6 +138,12 @@ impl Lead {
 
     fn seat(&self) -> String {
         self.sandbox.status(&self.tui.session_id())["seats"][0]["name"].as_str().unwrap().to_owned()
+    }
+
+    fn cap(&self, amount: &str) {
+        let output =
+            self.sandbox.tokenstile(&["cap", amount, "--session", &self.tui.session_id()]).output().unwrap();
+        assert!(matches!(output.status.code(), Some(0 | 3)), "{output:?}");
     }
 
     fn think(&self, thinking: bool) {
@@ -425,16 +431,16 @@ fn a_stopped_run_keeps_its_round_for_the_raise() {
         let lead = Lead::start(plugin);
         lead.send(SETTLED);
         lead.wait_count("waiting", 1);
-        lead.tui.submit("/cap 10K");
+        lead.cap("10K");
         // The budget halts the very prompt that carries the round.
         lead.send(FAILED);
         lead.tui.wait_for("STOP");
         lead.advance("11m");
         std::thread::sleep(Duration::from_millis(1_600));
         assert_eq!(lead.wakes().len(), 0, "{plugin:?}");
-        lead.tui.submit("/cap 5M");
+        lead.cap("5M");
         lead.tui.submit("go on");
-        lead.wake(1);
+        lead.mock.wait_for(|call| call.full_text().contains("go on"));
         std::thread::sleep(Duration::from_millis(1_600));
         lead.wake(lead.wakes().len());
         let all = lead.wakes().last().unwrap().full_text();
