@@ -52,10 +52,6 @@ impl Lead {
                 _ => script(request).unwrap_or_else(|| Reply::say("noted")),
             }
         });
-        // Or the client may open a dialog that offers another permission mode.
-        sandbox.edit_json(sandbox.claude_config().join(".claude.json"), |state| {
-            state["hasSeenAutoDefaultNudge"] = json!(true)
-        });
         let tui = set_up(Client::new(&sandbox, &mock, plugin)).interactive(&[]);
         let lead = Self { tui, mock, sandbox, thinking };
         lead.tui.submit("watch the panes");
