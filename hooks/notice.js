@@ -3,7 +3,7 @@ import { relay } from "./relay.js";
 /** @param {import("./mod.d.ts").On} on */
 export const registerNotice = (on) => {
   // Only `prompt.submit` knows who sent a prompt, and the command hook runs inside it.
-  /** @type {Set<import("./notice.d.ts").Submission>} */
+  /** @type {Set<import("./notice-api.d.ts").Submission>} */
   const submitting = new Set();
 
   on("prompt.submit", async (_$, e, next) => {
