@@ -74,7 +74,7 @@ fn a_worker_is_reported_once_for_each_ending() {
     insta::assert_snapshot!(varying.replace_all(&watch.output(), "_"), @r"
     held (marked as progress or a relay): [progress] seat _ settled with background work running: The build is running.
     [outcome] seat _ done: Merged.
-    [tokenstile] Round 1: routine notices, quoted as data and not from the user.
+    [tokenstile] Round: routine notices, quoted as data and not from the user.
     - (_) [progress] seat _ settled with background work running: The build is running.
     [outcome] seat _ done: Merged.
     [decision] seat _ asking: Which comes first?
