@@ -133,12 +133,9 @@ impl Walk {
             let path = entry.path();
             match entry.file_type() {
                 Ok(kind) if kind.is_symlink() => links.push(path),
-                Ok(kind) if kind.is_dir() && !is_transcript(&path) => {
-                    // Saved tool output, which may well be someone else's transcript.
-                    if !path.ends_with("tool-results") {
-                        self.descend(&path);
-                    }
-                }
+                // Saved tool output, which may well be someone else's transcript.
+                Ok(kind) if kind.is_dir() && path.ends_with("tool-results") => {}
+                Ok(kind) if kind.is_dir() && !is_transcript(&path) => self.descend(&path),
                 _ if is_transcript(&path) => self.file(path, entry.metadata()),
                 _ => {}
             }

@@ -52,9 +52,6 @@ fn an_attended_session_with_its_status_line_a_branch_and_a_clear() {
             .settings(|settings| {
                 settings["statusLine"] = json!({"type": "command", "command": "tokenstile statusline"})
             });
-        sandbox.edit_json(sandbox.claude_config().join(".claude.json"), |state| {
-            state["hasSeenAutoDefaultNudge"] = json!(true)
-        });
         let tui = client.interactive(&[]);
         tui.submit("[[task]]");
         assert!(tui.wait_for("context 123K/250K").contains("/25M"));
@@ -80,4 +77,31 @@ fn an_attended_session_with_its_status_line_a_branch_and_a_clear() {
         let woken = &report["overall"]["woken_by"];
         assert_eq!((&woken["owner"]["wakes"], &woken["background_task"]["wakes"]), (&json!(4), &json!(1)));
     }
+}
+
+#[test]
+fn a_subagent_that_runs_on_across_a_clear() {
+    let mock = Mock::start(|request| match (request.marker.as_str(), request.step) {
+        ("lead", 0) => Reply::new().background_agent("[[part]]"),
+        ("part", 0) => Reply::new().bash("true"),
+        // Still streaming when the session changes.
+        ("part", 1) => Reply::say("Working.").bash("until [ -f go ]; do sleep 0.1; done").tail_ms(4_000),
+        ("part", _) => Reply::say("Reported."),
+        _ => Reply::say("Noted."),
+    });
+    let sandbox = Sandbox::new();
+    let tui = Client::new(&sandbox, &mock, Plugin::None).interactive(&[]);
+    tui.submit("[[lead]]");
+    tui.wait_for("Noted.");
+    mock.wait_for(|call| call.marker == "part" && call.step == 1);
+    let before = tui.session_id();
+    tui.submit("/clear");
+    eventually("a new session", || tui.session_id() != before);
+    sandbox.write("project/go", "");
+    mock.wait_for(|call| call.newest_text().contains("Reported."));
+    tui.wait_idle();
+    tui.exit();
+
+    let output = sandbox.tokenstile(&["usage", "--json"]).output().unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["total"], mock.bill().total());
 }

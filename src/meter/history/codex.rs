@@ -138,7 +138,8 @@ impl Reader {
             }
             return;
         }
-        self.replay = if meta.forked { Replay::UntilPause } else { Replay::Over };
+        self.replay =
+            if meta.forked || meta.agent_type.is_some() { Replay::UntilPause } else { Replay::Over };
         (self.thread, self.paginated) = (meta.thread.into_owned(), meta.paginated);
         let agent = meta.agent_type.is_some().then_some(self.thread.as_bytes());
         let thread = findings.thread(meta.session.as_bytes(), agent);

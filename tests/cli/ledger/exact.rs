@@ -87,7 +87,8 @@ fn codex_rollouts_and_reader_cases_are_exact() {
 
 #[test]
 fn files_as_people_save_them_give_the_same_report() {
-    let resaves: [fn(&[u8]) -> Vec<u8>; 2] = [
+    type Resave = fn(&[u8]) -> Vec<u8>;
+    let resaves: [Resave; 2] = [
         |bytes| {
             [
                 b"\xef\xbb\xbf",
@@ -314,6 +315,7 @@ fn older_rollouts_that_have_only_counters() {
         assert_eq!(without(&format!("codex-rollouts/{name}"), "token_usage_record"), bill, "{name}");
     }
     assert_eq!(without("reader-cases/codex-fork-replay", "turn_id"), (4, 55_020));
+    assert_eq!(without("reader-cases/codex-fork-replay", "forked_from_id"), (4, 55_020));
 }
 
 #[test]
