@@ -48,7 +48,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let command = ledger::Command::without_parsing().map_or_else(|| Cli::parse().command, Command::Ledger);
+    let result = match command {
         Command::Install(command) => command.run(),
         Command::Budget(command) => command.run(),
         Command::Ledger(command) => command.run(),

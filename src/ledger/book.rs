@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::account::AccountUse;
 use super::archive::{Contents, Seating};
-use super::{repeats, unitemised};
+use super::repeats::{self, Sieve};
+use super::unitemised;
 use crate::amount::Tokens;
 use crate::clock::Time;
 use crate::host::Host;
@@ -100,6 +101,8 @@ impl Book {
         let (sessions, tracks, models, accounts, texts) = Default::default();
         let mut book = Self { sessions, tracks, models, budgets, accounts, texts, warnings };
         let (mut session_index, mut agents) = (HashMap::new(), BTreeMap::<_, Track>::new());
+        let threads = contents.sources.values().flat_map(|source| &source.history.findings.threads);
+        let mut messages = Sieve::new(threads.map(|thread| thread.calls.len()).sum());
         for source in contents.sources.into_values() {
             let (host, account) = (source.history.host(), source.folder);
             let findings = source.history.findings;
@@ -110,6 +113,9 @@ impl Book {
             }
             for mut thread in findings.threads {
                 thread.calls.iter_mut().for_each(|call| call.model = models[call.model as usize]);
+                // Each pass is made while the calls are still in the processor's cache.
+                thread.calls.sort_by_key(|call| call.at);
+                messages.extend(thread.calls.iter().map(|call| call.message));
                 let id = std::mem::take(&mut thread.session);
                 let index = *session_index.entry(id).or_insert_with_key(|id: &String| {
                     book.add_session(id, host, &account, contents.seatings.remove(id).unwrap_or_default())
@@ -133,10 +139,9 @@ impl Book {
         }
         book.tracks.extend(agents.into_values());
         for track in &mut book.tracks {
-            track.calls.sort_by_key(|call| call.at);
             track.marks.sort_by_key(|mark| mark.at);
         }
-        repeats::remove(&mut book);
+        repeats::remove(&mut book, &messages);
         unitemised::find(&mut book);
         book
     }
@@ -188,6 +193,7 @@ impl Track {
             self.calls = thread.calls;
         } else {
             self.calls.append(&mut thread.calls);
+            self.calls.sort_by_key(|call| call.at);
         }
     }
 }

@@ -32,12 +32,11 @@ impl Place {
     }
 }
 
-pub fn remove(book: &mut Book) {
+/// `repeated` has seen the message of every call.
+pub fn remove(book: &mut Book, repeated: &Sieve) {
     merge_agent_results(&mut book.tracks);
     remove_marks(&mut book.tracks);
     let tracks = &book.tracks;
-    let count = tracks.iter().map(|track| track.calls.len()).sum();
-    let repeated = Sieve::new(count, tracks.iter().flat_map(|track| &track.calls).map(|call| call.message));
     let mut places = Vec::new();
     for track in tracks.iter().enumerate() {
         let suspects = track.1.calls.iter().enumerate().filter(|(_, call)| repeated.may_hold(call.message));
@@ -46,10 +45,14 @@ pub fn remove(book: &mut Book) {
         );
     }
     places.sort_unstable();
+    let mut touched = vec![false; tracks.len()];
     for message in places.chunk_by(|a, b| a.subject == b.subject).filter(|places| places.len() > 1) {
         merge_message(book, message);
+        message.iter().for_each(|place| touched[place.track] = true);
     }
-    book.tracks.iter_mut().for_each(|track| track.calls.retain(|call| call.key != DROPPED));
+    for (track, _) in book.tracks.iter_mut().zip(touched).filter(|(_, touched)| *touched) {
+        track.calls.retain(|call| call.key != DROPPED);
+    }
 }
 
 /// Records that share a message id are one call, unless a gateway stamps that id on every response.
@@ -109,8 +112,8 @@ fn merge_agent_results(tracks: &mut [Track]) {
 }
 
 fn remove_marks(tracks: &mut [Track]) {
-    let count = tracks.iter().map(|track| track.marks.len()).sum();
-    let repeated = Sieve::new(count, tracks.iter().flat_map(|track| &track.marks).map(|mark| mark.key));
+    let mut repeated = Sieve::new(tracks.iter().map(|track| track.marks.len()).sum());
+    repeated.extend(tracks.iter().flat_map(|track| &track.marks).map(|mark| mark.key));
     let mut places = Vec::new();
     for track in tracks.iter().enumerate() {
         for (index, mark) in track.1.marks.iter().enumerate().filter(|(_, mark)| repeated.may_hold(mark.key))
@@ -127,28 +130,34 @@ fn remove_marks(tracks: &mut [Track]) {
 }
 
 /// Holds every key that came twice, and a few that did not. It spares sorting the great majority.
-struct Sieve(Vec<u64>);
+pub struct Sieve {
+    /// Three bits for each key: in the first word once it has come, in the second once it has come again.
+    words: Vec<[u64; 2]>,
+}
 
 impl Sieve {
-    fn new(count: usize, keys: impl Iterator<Item = Key>) -> Self {
-        let words = (count / 4).next_power_of_two();
-        let (mut once, mut twice) = (vec![0u64; words], Self(vec![0; words]));
+    pub fn new(keys: usize) -> Self {
+        Self { words: vec![[0; 2]; (keys / 8).next_power_of_two()] }
+    }
+
+    pub fn extend(&mut self, keys: impl Iterator<Item = Key>) {
         for key in keys {
-            let (word, bits) = twice.locate(key);
-            if once[word] & bits == bits {
-                twice.0[word] |= bits;
-            }
-            once[word] |= bits;
+            let (index, bits) = self.locate(key);
+            let [once, twice] = &mut self.words[index];
+            *twice |= if *once & bits == bits { bits } else { 0 };
+            *once |= bits;
         }
-        twice
     }
 
     fn may_hold(&self, key: Key) -> bool {
-        let (word, bits) = self.locate(key);
-        self.0[word] & bits == bits
+        let (index, bits) = self.locate(key);
+        self.words[index][1] & bits == bits
     }
 
     fn locate(&self, Key(key): Key) -> (usize, u64) {
-        (key as usize & (self.0.len() - 1), 1 << (key >> 58) | 1 << (key >> 52 & 63) | 1 << (key >> 46 & 63))
+        (
+            key as usize & (self.words.len() - 1),
+            1 << (key >> 58) | 1 << (key >> 52 & 63) | 1 << (key >> 46 & 63),
+        )
     }
 }

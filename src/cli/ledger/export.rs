@@ -71,8 +71,11 @@ pub fn success(out: &mut dyn Write, measures: &[Measure], now: &Period, before: 
 }
 
 pub fn pretty(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    out.write_all(&serde_json::to_vec_pretty(value)?)?;
-    writeln!(out)
+    // Its own buffer, so that the many small writes are not dynamic calls.
+    let mut out = io::BufWriter::with_capacity(64 * 1024, out);
+    serde_json::to_writer_pretty(&mut out, value)?;
+    writeln!(out)?;
+    out.flush()
 }
 
 pub fn period_json(period: &Period) -> serde_json::Value {

@@ -21,6 +21,11 @@ pub enum Command {
 }
 
 impl Command {
+    /// A bare `statusline` runs after every message, and cannot afford to build the whole parser.
+    pub fn without_parsing() -> Option<Self> {
+        std::env::args_os().skip(1).eq(["statusline"]).then(|| Self::Statusline(statusline::Args::default()))
+    }
+
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Usage(args) => args.run(),

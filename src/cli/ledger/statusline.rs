@@ -10,7 +10,7 @@ use crate::ledger::statusline::Status;
 use crate::store::Home;
 use crate::{cli, env, hook};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Args {
     /// Print JSON
     #[arg(long)]

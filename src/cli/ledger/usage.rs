@@ -1,6 +1,7 @@
 //! `tokenstile usage`.
 
 use std::io::{self, BufWriter, Write};
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -49,7 +50,8 @@ impl Args {
         let (now, home) = (Time::now(), Home::locate()?);
         let mut period = self.selection.period(now)?;
         let earlier = self.success.then(|| self.earlier(&mut period, now)).transpose()?;
-        let mut book = self.selection.book(&home, &Settings::here(), None)?;
+        // Freeing a large book would take a good part of the run.
+        let mut book = ManuallyDrop::new(self.selection.book(&home, &Settings::here(), None)?);
         if self.selection.is_own_history() {
             AccountUse::saved(&home).for_each(|account| account.add_to(&mut book.accounts));
         }
@@ -61,10 +63,8 @@ impl Args {
         } else if self.calls {
             export::calls(&mut out, &book, &period, self.csv)?;
         } else {
-            self.print(&mut out, &Report::new(&book, &period, now))?;
+            self.print(&mut out, &ManuallyDrop::new(Report::new(&book, &period, now)))?;
         }
-        // Freeing a large book would take a good part of the run.
-        std::mem::forget(book);
         Ok(out.flush()?)
     }
 
