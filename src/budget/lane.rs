@@ -201,6 +201,11 @@ impl Lane {
         self.flight.is_some()
     }
 
+    /// Whether the reply to the current request has yet to show, in the transcript or through the mod.
+    pub fn awaits_reply(&self) -> bool {
+        self.rest.is_none() && (self.in_flight() || self.sight == Sight::Sent)
+    }
+
     pub fn growth(&self) -> Tokens {
         let [latest, before] = self.growth;
         latest.min(before.max(ORDINARY_GROWTH)).max(LEAST_GROWTH)
@@ -320,7 +325,7 @@ impl Lane {
         }
         self.flight = self.flight.map(|flight| flight.max(call.size));
         self.last_recorded_tool = call.tools.first().map(|(tool, _)| *tool);
-        if self.sight == Sight::Unseen && self.batch.verdict.is_none() {
+        if self.sight != Sight::Answered && self.batch.verdict.is_none() {
             let carriers = call.tools.into_iter().filter(|(_, dispatches)| !dispatches.is_empty());
             let (tools, members): (_, Vec<_>) = carriers.unzip();
             (self.batch.tools, self.batch.members) = (tools, members.concat());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Visit, finish, poll};
+use super::{Visit, finish};
 use crate::budget::lane::Sight;
 use crate::budget::rules::dispatch::{self, Evidence};
 use crate::budget::settings::UNGATED_WORKFLOWS;
@@ -17,31 +17,44 @@ use crate::settings::Switch;
 const WAIT_WHEN_SURE: Duration = Duration::from_secs(45);
 /// On an interactive main thread without the mod, it may never show until a call returns.
 const WAIT_WHEN_UNSURE: Duration = Duration::from_millis(1_500);
+/// The prompt is written as soon as it is sent, so the file exists long before a reply ends.
+const WAIT_FOR_TRANSCRIPT: Duration = Duration::from_secs(5);
 
-impl Visit<'_> {
-    pub(super) fn gate_call(&self, mut ledger: Ledger<'_>, tool: Key, own: &[Dispatch]) -> Result<Answer> {
+impl<'a> Visit<'a> {
+    pub(super) fn gate_call(&self, mut ledger: Ledger<'a>, tool: Key, own: &[Dispatch]) -> Result<Answer> {
         if !ledger.run.is_capped() && ledger.run.terms.doubt.is_none() {
             return finish(ledger, Answer::default());
+        }
+        let written_at_once =
+            self.event.attended == Some(false) || self.attended() && self.event.agent.is_some();
+        let unseen = ledger
+            .run
+            .lane(&self.lane)
+            .is_some_and(|lane| lane.sight == Sight::Unseen && lane.in_flight() && !lane.stalled);
+        if written_at_once && unseen && !self.context.observing() && !ledger.read_lane(&self.lane)? {
+            // A transcript that is only late must not be taken for none at all.
+            let came;
+            (ledger, came) = self.wait(ledger, WAIT_FOR_TRANSCRIPT, |ledger| ledger.read_lane(&self.lane))?;
+            ledger.run.change_lane(&self.lane, |lane| lane.stalled = !came);
         }
         ledger.read_lanes()?;
         let should_wait = self.ask(&mut ledger, |run, evidence| {
             dispatch::should_see_batch(run, &self.lane, tool, own, evidence)
         });
-        if should_wait && !self.context.observing() {
-            let watched = ledger.run.lane(&self.lane).is_some_and(|lane| lane.sight != Sight::Unseen);
-            let written_at_once =
-                self.event.attended == Some(false) || self.attended() && self.event.agent.is_some();
-            let sure = watched || written_at_once && ledger.read_lane(&self.lane)?;
-            ledger.commit()?;
-            poll(if sure { WAIT_WHEN_SURE } else { WAIT_WHEN_UNSURE }, || {
-                let run = self.open()?.commit()?;
-                Ok(run
+        if should_wait && !self.context.observing() && !self.is_unmetered(&mut ledger)? {
+            let limit = if written_at_once
+                || ledger.run.lane(&self.lane).is_some_and(|lane| lane.sight != Sight::Unseen)
+            {
+                WAIT_WHEN_SURE
+            } else {
+                WAIT_WHEN_UNSURE
+            };
+            (ledger, _) = self.wait(ledger, limit, |ledger| {
+                Ok(ledger
+                    .run
                     .lane(&self.lane)
-                    .is_none_or(|lane| dispatch::sees_batch(lane, tool) || !lane.in_flight()))
+                    .is_none_or(|lane| dispatch::sees_batch(lane, tool) || !lane.awaits_reply()))
             })?;
-            let mut ledger = self.open()?;
-            let answer = self.gate_now(&mut ledger, tool, own)?;
-            return finish(ledger, answer);
         }
         let answer = self.gate_now(&mut ledger, tool, own)?;
         finish(ledger, answer)
@@ -82,10 +95,8 @@ impl Visit<'_> {
 
     /// A request has been made under a cap, and neither a transcript nor the mod tells what it cost.
     pub(super) fn is_unmetered(&self, ledger: &mut Ledger) -> Result<bool> {
-        let blind = ledger.run.lane(&self.lane).is_some_and(|lane| {
-            lane.sight == Sight::Unseen
-                && (lane.stalled || lane.in_flight() && self.event.attended == Some(false))
-        });
+        let blind =
+            ledger.run.lane(&self.lane).is_some_and(|lane| lane.sight == Sight::Unseen && lane.stalled);
         Ok(blind && ledger.run.is_capped() && !ledger.read_lane(&self.lane)?)
     }
 

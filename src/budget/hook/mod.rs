@@ -6,6 +6,8 @@ mod gate;
 mod start;
 mod steps;
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 
 use super::lane::{Ending, LaneId, Role};
@@ -124,6 +126,28 @@ impl<'a> Visit<'a> {
         Ok(ledger)
     }
 
+    /// Polls with the lock released, and says whether `ready` came true within `limit`.
+    fn wait(
+        &self,
+        mut ledger: Ledger<'a>,
+        limit: Duration,
+        ready: impl Fn(&mut Ledger) -> Result<bool>,
+    ) -> Result<(Ledger<'a>, bool)> {
+        let start = Instant::now();
+        loop {
+            let came = ready(&mut ledger)?;
+            if came || start.elapsed() >= limit {
+                return Ok((ledger, came));
+            }
+            ledger.commit()?;
+            // Most waits end within tens of milliseconds; a long one need not keep the CPU busy.
+            std::thread::sleep(
+                (start.elapsed() / 20).clamp(Duration::from_millis(8), Duration::from_millis(200)),
+            );
+            ledger = self.open()?;
+        }
+    }
+
     fn decide(&self, dispatches: &[Dispatch]) -> Result<Answer> {
         let (mut ledger, now) = (self.open()?, self.context.now);
         let answer = match &self.event.kind {
@@ -174,17 +198,4 @@ fn finish(mut ledger: Ledger, answer: Answer) -> Result<Answer> {
         Err(error) if answer.passes() => Err(error),
         _ => Ok(answer),
     }
-}
-
-/// Polls with the lock released, and says whether `ready` came true within `limit`.
-fn poll(limit: std::time::Duration, mut ready: impl FnMut() -> Result<bool>) -> Result<bool> {
-    let start = std::time::Instant::now();
-    while start.elapsed() < limit {
-        // Most waits end within a few tens of milliseconds; a long one need not keep the CPU busy.
-        std::thread::sleep((start.elapsed() / 20).max(std::time::Duration::from_millis(8)).min(limit / 20));
-        if ready()? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

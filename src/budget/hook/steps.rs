@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Visit, finish, poll};
+use super::{Visit, finish};
 use crate::amount::Tokens;
 use crate::budget::lane::{Ending, Lane, Role, Sight, Stage};
 use crate::budget::rules::step::{self, Step, tokens_in};
@@ -15,7 +15,7 @@ use crate::host::{Answer, BackgroundTask, Dispatch, Timer, ToolCall, ToolResult,
 use crate::notice;
 
 /// A record is written about 100 ms after its reply ends, and later on a busy machine.
-const WAIT_FOR_RECORD: Duration = Duration::from_millis(1_000);
+const WAIT_FOR_RECORD: Duration = Duration::from_secs(2);
 /// Shorter, because this record may have been read already.
 const WAIT_FOR_COMPACTION: Duration = Duration::from_millis(300);
 /// An image counts by its pixels and not its bytes, and the client cuts any longer text.
@@ -73,7 +73,7 @@ impl<'a> Visit<'a> {
         Ok(answer)
     }
 
-    pub(super) fn tools_done(&self, mut ledger: Ledger<'_>, results: &[ToolResult]) -> Result<Answer> {
+    pub(super) fn tools_done(&self, mut ledger: Ledger<'a>, results: &[ToolResult]) -> Result<Answer> {
         let tools: Vec<_> = results.iter().map(|result| result.call.key()).collect();
         let added = results.iter().map(|result| tokens_in(result.response).min(LARGEST_RESULT)).sum();
         let run = &mut ledger.run;
@@ -86,7 +86,7 @@ impl<'a> Visit<'a> {
         }
         lane.ran_tools(&tools);
         (lane.rest, lane.last_step) = (None, tools.first().copied());
-        lifecycle::tools_over(run, &self.lane, self.context.now);
+        lifecycle::tools_over(run, &self.lane, Ending::Failed, self.context.now);
         if run.is_capped() {
             run.unmetered += results.iter().map(|result| side_calls::behind_tool(&result.call)).sum();
         }
@@ -101,10 +101,9 @@ impl<'a> Visit<'a> {
             let answer = self.admit(&mut ledger, added)?;
             return finish(ledger, answer);
         }
-        ledger.commit()?;
-        let caught_up = |run: &Run| self.own(run).is_none_or(|lane| lane.guesses() == 0);
-        let came = poll(WAIT_FOR_RECORD, || Ok(caught_up(&self.open()?.commit()?)))?;
-        let mut ledger = self.open()?;
+        let caught_up =
+            |ledger: &mut Ledger| Ok(self.own(&ledger.run).is_none_or(|lane| lane.guesses() == 0));
+        let (mut ledger, came) = self.wait(ledger, WAIT_FOR_RECORD, caught_up)?;
         ledger.run.change_lane(&self.lane, |lane| lane.stalled = !came);
         let unmetered = self.is_unmetered(&mut ledger)?.then(words::no_transcript);
         let mut answer = self.admit(&mut ledger, added)?;
@@ -124,9 +123,8 @@ impl<'a> Visit<'a> {
     /// The compaction's hold is given up once its record has been read.
     pub(super) fn compacted(&self, mut ledger: Ledger<'a>) -> Result<Answer> {
         if self.own(&ledger.run).is_some_and(|lane| !lane.compacting.is_zero()) {
-            let before = ledger.commit()?.metered;
-            poll(WAIT_FOR_COMPACTION, || Ok(self.open()?.commit()?.metered > before))?;
-            ledger = self.open()?;
+            let before = ledger.run.metered;
+            (ledger, _) = self.wait(ledger, WAIT_FOR_COMPACTION, |ledger| Ok(ledger.run.metered > before))?;
             ledger.run.change_lane(&self.lane, |lane| lane.compacting = Tokens::ZERO);
         }
         finish(ledger, Answer::default())

@@ -45,7 +45,7 @@ pub fn should_see_batch(
 ) -> bool {
     let Some(lane) = run.lane(id) else { return false };
     let cost: Tokens = dispatches.iter().filter_map(|dispatch| price(run, lane, dispatch, evidence)).sum();
-    let undecided = lane.in_flight() && !sees_batch(lane, tool) && !lane.batch.admitted.contains(&tool);
+    let undecided = lane.awaits_reply() && !sees_batch(lane, tool) && !lane.batch.admitted.contains(&tool);
     undecided && cost <= run.free() + spare(lane) && cost * AMPLE > run.free()
 }
 

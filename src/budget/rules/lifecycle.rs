@@ -77,11 +77,13 @@ pub fn returned(run: &mut Run, parent: &LaneId, launch: &Launch, name: Option<St
 }
 
 /// The lane's tool calls are over, so whatever they did not leave running in the background is too.
-pub fn tools_over(run: &mut Run, id: &LaneId, now: Time) {
+pub fn tools_over(run: &mut Run, id: &LaneId, ending: Ending, now: Time) {
     let unused: Vec<_> =
         run.tickets.extract_if(.., |ticket| ticket.parent == *id && ticket.launched.is_none()).collect();
     release(run, &unused);
-    end_where(run, now, |lane| lane.role == Role::Foreground && lane.origin.parent.as_ref() == Some(id));
+    end_where(run, ending, now, |lane| {
+        lane.role == Role::Foreground && lane.origin.parent.as_ref() == Some(id)
+    });
 }
 
 pub fn end(run: &mut Run, id: &LaneId, ending: Ending, now: Time) {
@@ -100,14 +102,18 @@ pub fn end(run: &mut Run, id: &LaneId, ending: Ending, now: Time) {
             push_bounded(&mut run.cut_short, CutShort { agent: agent.clone(), parent, reported });
         }
     }
-    tools_over(run, id, now);
+    tools_over(run, id, if ending == Ending::Cut { Ending::Cut } else { Ending::Failed }, now);
 }
 
 /// A notice names agents that have ended. One that has since resumed is at work again.
 pub fn notified(run: &mut Run, notice: &str, now: Time) {
     let names = |agent: &crate::ids::AgentId| notice.contains(&format!("<task-id>{agent}</task-id>"));
-    if notice.contains("<status>killed</status>") || notice.contains("<status>failed</status>") {
-        end_where(run, now, |lane| matches!(&lane.id, LaneId::Agent(agent) if names(agent)));
+    for (status, ending) in
+        [("<status>killed</status>", Ending::Cut), ("<status>failed</status>", Ending::Failed)]
+    {
+        if notice.contains(status) {
+            end_where(run, ending, now, |lane| matches!(&lane.id, LaneId::Agent(agent) if names(agent)));
+        }
     }
     run.reports_due.retain(|agent| !names(agent));
 }
@@ -124,7 +130,7 @@ pub fn reconcile(run: &mut Run, session: &SessionId, tasks: &[BackgroundTask], n
     let main = LaneId::Main(session.clone());
     let top_level = |lane: &Lane| lane.origin.parent.as_ref().is_none_or(|parent| *parent == main);
     let nothing_runs = tasks.iter().all(|task| matches!(&*task.kind, "shell" | "monitor"));
-    end_where(run, now, |lane| {
+    end_where(run, Ending::Cut, now, |lane| {
         lane.session == *session && lane.id != main && (nothing_runs || top_level(lane) && !listed(lane))
     });
     if nothing_runs {
@@ -150,7 +156,7 @@ pub fn session_gone(run: &mut Run, session: &SessionId, now: Time) {
         .partition::<Vec<_>, _>(|ticket| of_session(&ticket.parent));
     run.tickets = kept;
     release(run, &unused);
-    end_where(run, now, |lane| lane.session == *session);
+    end_where(run, Ending::Cut, now, |lane| lane.session == *session);
     for rest in run
         .lanes
         .iter_mut()
@@ -187,14 +193,14 @@ pub fn retire(run: &mut Run, session_is_open: impl Fn(&SessionId) -> bool, now: 
     retired
 }
 
-fn end_where(run: &mut Run, now: Time, ended: impl Fn(&Lane) -> bool) {
+fn end_where(run: &mut Run, ending: Ending, now: Time, ended: impl Fn(&Lane) -> bool) {
     let ids: Vec<_> = run
         .lanes
         .iter()
         .filter(|lane| lane.rest.is_none() && ended(lane))
         .map(|lane| lane.id.clone())
         .collect();
-    ids.iter().for_each(|id| end(run, id, Ending::Cut, now));
+    ids.iter().for_each(|id| end(run, id, ending, now));
 }
 
 fn release(run: &mut Run, unused: &[Ticket]) {

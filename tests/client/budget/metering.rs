@@ -34,8 +34,14 @@ fn with_no_cap_the_requests_and_result_are_those_without_the_plugin() {
         (result.code, result.text, result.stderr, requests)
     });
     assert_eq!(bare.3.len(), 6);
-    assert!(hooks == bare, "hooks changed the run");
-    assert!(with_mod == bare, "the mod changed the run");
+    for guarded in [hooks, with_mod] {
+        assert_eq!((guarded.0, &guarded.1, &guarded.2, guarded.3.len()), (bare.0, &bare.1, &bare.2, 6));
+        // Line by line, so that a failure shows the difference and not the whole request.
+        for (ours, theirs) in guarded.3.iter().zip(&bare.3) {
+            ours.split("\\n").zip(theirs.split("\\n")).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
+            assert_eq!(ours.len(), theirs.len());
+        }
+    }
 }
 
 #[test]
