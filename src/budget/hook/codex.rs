@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Visit, finish, poll};
+use super::{Visit, finish};
 use crate::amount::Tokens;
 use crate::budget::calibration::PRIORS;
 use crate::budget::lane::{Ending, Lane, LaneId, Role, Sight, Stage};
@@ -116,11 +116,8 @@ impl<'a> Visit<'a> {
         if !waits || !run.is_capped() || self.context.observing() {
             return Ok(ledger);
         }
-        ledger.commit()?;
-        poll(if dispatches { WAIT_FOR_BATCH } else { WAIT_FOR_USAGE }, || {
-            Ok(!self.open_thread()?.commit()?.lane(&self.lane).is_some_and(awaits_usage))
-        })?;
-        self.open_thread()
+        let limit = if dispatches { WAIT_FOR_BATCH } else { WAIT_FOR_USAGE };
+        Ok(self.wait(ledger, limit, |ledger| Ok(!ledger.run.lane(&self.lane).is_some_and(awaits_usage)))?.0)
     }
 
     fn tool_requested(
