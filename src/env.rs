@@ -32,3 +32,7 @@ pub fn claude_config_dir() -> Option<PathBuf> {
 pub fn shell_session() -> Option<crate::ids::SessionId> {
     text(CLAUDE_SESSION).or_else(|| text(CODEX_SESSION))?.parse().ok()
 }
+
+pub fn in_agent_shell() -> bool {
+    shell_session().is_some() || text("CLAUDECODE").is_some()
+}

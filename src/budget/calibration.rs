@@ -9,6 +9,14 @@ use crate::amount::Tokens;
 #[derive(Deserialize)]
 pub struct Calibration {
     pub agents: Agents,
+    pub capy: Observations,
+}
+
+#[derive(Deserialize)]
+pub struct Observations {
+    pub calls: Vec<Tokens>,
+    pub dispatches: Vec<Tokens>,
+    pub stops: Vec<Tokens>,
 }
 
 #[derive(Deserialize)]

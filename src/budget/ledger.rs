@@ -107,11 +107,19 @@ impl<'a> Ledger<'a> {
     }
 
     /// Saves the run and logs its decisions. An answer is given only after this has returned.
-    pub fn commit(mut self) -> Result<Run> {
+    pub fn commit(self) -> Result<Run> {
+        Ok(self.commit_and_hold()?.0)
+    }
+
+    /// The same, keeping the lock for as long as the second value lives.
+    pub fn commit_and_hold(mut self) -> Result<(Run, impl Sized + use<>)> {
         let observed = self.run.terms.mode == Mode::Observe;
         let mut must_last = false;
         for (kind, text) in std::mem::take(&mut self.run.decisions) {
             must_last |= matches!(kind, "budget.admitted" | "budget.cap");
+            if matches!(kind, "budget.cap" | "budget.stopped") {
+                self.run.decided_at = self.now;
+            }
             let mut entry = log::Entry::new(self.now, kind, text);
             (entry.session, entry.observed) = (self.session.clone(), observed && kind != "budget.cap");
             self.entries.push(entry);
@@ -128,7 +136,7 @@ impl<'a> Ledger<'a> {
         if !self.finished_agents.is_empty() {
             Learned::store(self.home, self.finished_agents).ok();
         }
-        Ok(self.run)
+        Ok((self.run, self.journal))
     }
 
     pub(super) fn save(&mut self) -> Result<()> {

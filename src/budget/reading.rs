@@ -92,6 +92,17 @@ impl Ledger<'_> {
         Ok(())
     }
 
+    /// Reads every file of a session that our hooks do not report on.
+    pub fn follow(&mut self, id: &SessionId) -> Result<()> {
+        let known = self.session(id).and_then(|session| session.transcript.clone());
+        let Some(transcript) = known.or_else(|| layout::find_session(id)) else { return Ok(()) };
+        let main = LaneId::Main(id.clone());
+        self.join(id, Some(&transcript), Path::new(""), None)?;
+        self.open_lane(&main, id, Role::Root)?;
+        self.read_lane(&main)?;
+        layout::session_files(&transcript).skip(1).try_for_each(|file| self.read(&file, None).map(drop))
+    }
+
     pub fn close_session(&mut self, id: &SessionId) {
         self.sessions.iter_mut().filter(|session| session.id == *id).for_each(|session| session.open = false);
     }

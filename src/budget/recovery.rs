@@ -34,7 +34,7 @@ pub(super) fn note_terms(home: &Home, run: &Run, now: Time) -> Result<log::Entry
         std::fs::remove_file(marker(home, &run.id)).ok();
     }
     let mut entry = log::Entry::new(now, TERMS, super::Standing::of(run).summary());
-    entry.data = serde_json::to_value((&run.terms, run.unmetered))?;
+    entry.data = serde_json::to_value((&run.terms, run.carried, run.unmetered))?;
     Ok(entry)
 }
 
@@ -68,8 +68,8 @@ pub fn run_holding(home: &Home, session: &SessionId) -> Option<RunId> {
 
 pub(super) fn run_from_log(home: &Home, id: &RunId, mode: Mode) -> Option<Run> {
     let mut run = Run::new(id.clone(), mode);
-    match logged::<(Terms, Tokens)>(home, id, TERMS).last() {
-        Some((terms, unmetered)) => (run.terms, run.unmetered) = (terms, unmetered),
+    match logged::<(Terms, Tokens, Tokens)>(home, id, TERMS).last() {
+        Some(last) => (run.terms, run.carried, run.unmetered) = last,
         None if was_capped(home, id) => run.terms.doubt = Some(Doubt::LostLedger),
         None => return None,
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lane::{Lane, LaneId, Role, is_default};
+use super::protocol::{MeterKind, Protocol};
 use crate::amount::{Cap, Tokens};
 use crate::clock::Time;
 use crate::host::Dispatch;
@@ -21,6 +22,12 @@ pub struct Terms {
     pub reserve: Option<Tokens>,
     pub mode: Mode,
     pub phase: Phase,
+    /// A stop decided by a protocol command. It refuses further commands, and leaves hooks to their own sum.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Stop>,
+    /// The owner began the run with `/ship`, so that is how they resume it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shipping: bool,
     /// The cap in the settings when they were last read, so that only a change to them has effect.
     pub configured: Cap,
     /// Why the cap cannot be known. Until the owner mends it, that never means "no cap".
@@ -53,6 +60,8 @@ pub struct Stop {
     /// The work that did not fit, and its projection.
     pub next: String,
     pub projected: Tokens,
+    /// The command that goes on from here, where it does not depend on who is reading.
+    pub recover: Option<String>,
 }
 
 /// Room for an admitted dispatch whose agent has not started yet.
@@ -82,6 +91,8 @@ pub struct Run {
     pub terms: Terms,
     /// Every call recorded in the run's transcripts, from before the cap too.
     pub metered: Tokens,
+    /// Usage that came another way: counter readings, settled estimates, and children with their own meter.
+    pub carried: Tokens,
     /// Charges that no record shows, at their projection.
     pub unmetered: Tokens,
     /// The size of the root's last call.
@@ -100,9 +111,13 @@ pub struct Run {
     /// A timer's prompt holds `--token-cap`, so that flag no longer proves that the owner typed it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timer_sets_cap: bool,
-    /// What the owner has typed since the run ran short, to check a claimed approval against.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub owner_said: Vec<String>,
+    /// When the cap last changed or the run last stopped. An approval must be later than this.
+    pub decided_at: Time,
+    /// The root's permission mode, which a launched child must not exceed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permission_mode: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protocol: Protocol,
     /// Decisions taken since the run was loaded, on their way to the log.
     #[serde(skip)]
     pub decisions: Vec<(&'static str, String)>,
@@ -118,10 +133,13 @@ impl Run {
                 reserve: None,
                 mode,
                 phase: Phase::Running,
+                gate: None,
+                shipping: false,
                 configured: Cap::NONE,
                 doubt: None,
             },
             metered: Tokens::ZERO,
+            carried: Tokens::ZERO,
             unmetered: Tokens::ZERO,
             root_call: Tokens::ZERO,
             lanes: Vec::new(),
@@ -130,7 +148,9 @@ impl Run {
             reports_due: Vec::new(),
             root_warned: false,
             timer_sets_cap: false,
-            owner_said: Vec::new(),
+            decided_at: Time::default(),
+            permission_mode: None,
+            protocol: Protocol::default(),
             decisions: Vec::new(),
         }
     }
@@ -143,11 +163,29 @@ impl Run {
         if let Phase::Stopped(stop) = &self.terms.phase { Some(stop) } else { None }
     }
 
-    pub fn used(&self) -> Tokens {
-        self.metered - self.terms.baseline
+    pub fn any_stop(&self) -> Option<&Stop> {
+        self.terms.gate.as_ref().or(self.stop())
     }
 
+    pub fn used(&self) -> Tokens {
+        self.metered - self.terms.baseline + self.carried
+    }
+
+    /// The latest call's charge, if the meter shows it.
+    pub fn call(&self) -> Option<Tokens> {
+        if self.protocol.meter == MeterKind::Claude {
+            Some(self.root_call).filter(|call| !call.is_zero())
+        } else {
+            self.protocol.call
+        }
+    }
+
+    /// What a check has reserved and what hooks hold are the same work, so the larger counts and not both.
     pub fn reserved(&self) -> Tokens {
+        self.held().max(self.protocol.planned(self.used())) + self.protocol.elsewhere(self.used())
+    }
+
+    fn held(&self) -> Tokens {
         self.lanes.iter().map(Lane::held).chain(self.tickets.iter().map(|ticket| ticket.tokens)).sum()
     }
 
@@ -171,7 +209,8 @@ impl Run {
 
     /// What may still be spent if `kept` is left untouched and `freed`, a part of `reserved`, is given up.
     pub fn room(&self, kept: Tokens, freed: Tokens) -> Tokens {
-        let taken = self.used() + (self.reserved() - freed) + self.unknown() + kept;
+        let reserved = self.held() - freed + self.protocol.elsewhere(self.used());
+        let taken = self.used() + reserved + self.unknown() + kept;
         self.terms.cap.0.map_or(Tokens(u64::MAX), |cap| cap - taken)
     }
 
@@ -196,7 +235,9 @@ impl Run {
 
     /// Agents and children at work or about to start.
     pub fn dispatches_open(&self) -> usize {
-        self.lanes.iter().filter(|lane| lane.is_running_dispatch()).count() + self.tickets.len()
+        self.lanes.iter().filter(|lane| lane.is_running_dispatch()).count()
+            + self.tickets.len()
+            + usize::from(self.protocol.open_handoff().is_some())
     }
 
     /// Counts a response from a lane's transcript, or from one that has no lane any more.

@@ -9,6 +9,9 @@ pub const RESERVE: Setting<Tokens> = Setting::new("reserve");
 /// Lets `Workflow` run under a cap without the mod, although its agents then start unasked.
 pub const UNGATED_WORKFLOWS: Setting<Switch> = Setting::user_only("ungated_workflows");
 
+/// Caps a ship run, and no other.
+pub const SHIP_CAP: &str = "GSTACK_SHIP_TOKEN_CAP";
+
 pub const SETTINGS: &[&dyn Checked] = &[&CAP, &RESERVE, &UNGATED_WORKFLOWS];
 
 /// A project's file may tighten the user's cap but not loosen it.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::protocol::MeterKind;
 use super::{Phase, Run};
 use crate::amount::{Cap, Tokens};
 use crate::ids::RunId;
@@ -23,7 +24,7 @@ pub struct Standing {
     pub admission_cap: Cap,
     pub tail: Tokens,
     pub unit: &'static str,
-    pub meter: &'static str,
+    pub meter: MeterKind,
     pub epoch: u32,
     pub call: Option<Tokens>,
     pub next: String,
@@ -41,27 +42,29 @@ impl Standing {
     pub fn of(run: &Run) -> Self {
         let state = match run.terms.phase {
             _ if run.terms.mode == Mode::Observe => State::Running,
+            _ if run.terms.gate.is_some() => State::Stopped,
             Phase::Running => State::Running,
             Phase::WindingDown | Phase::LastCall => State::WindingDown,
             Phase::Stopped(_) => State::Stopped,
         };
+        let tail = run.protocol.tail.filter(|_| run.is_capped()).unwrap_or_else(|| run.tail());
         Self {
             run: run.id.clone(),
             used: run.used(),
             reserved: run.reserved(),
             unknown: run.unknown(),
             admission_cap: run.terms.cap,
-            tail: run.tail(),
-            unit: "claude-usage-tokens",
-            meter: "claude",
-            epoch: 1,
-            call: Some(run.root_call).filter(|call| !call.is_zero()),
-            next: run.stop().map_or("step", |stop| &stop.next).to_owned(),
-            projected: run.stop().map_or(run.root_call, |stop| stop.projected),
-            verdict: if run.stop().is_some() { Verdict::Stop } else { Verdict::Continue },
+            tail,
+            unit: run.protocol.meter.unit(),
+            meter: run.protocol.meter,
+            epoch: run.protocol.meter_changes + 1,
+            call: run.call(),
+            next: run.any_stop().map_or("step", |stop| &stop.next).to_owned(),
+            projected: run.any_stop().map_or(run.root_call, |stop| stop.projected),
+            verdict: if run.any_stop().is_some() { Verdict::Stop } else { Verdict::Continue },
             state,
             mode: run.terms.mode,
-            free: run.is_capped().then(|| run.free()),
+            free: run.terms.cap.0.map(|cap| cap - run.used() - run.reserved() - run.unknown() - tail),
             agents: run.dispatches_open(),
         }
     }

@@ -1,10 +1,14 @@
 //! What the model and the owner are told. Each text says what happened and what to do next, and
 //! none invites a retry.
 
+use super::protocol::MeterKind;
+use super::protocol::plan::StepId;
+use super::protocol::rules::admit::BUDGET_EXHAUSTED;
 use super::run::{CutShort, Doubt};
 use super::{LaneId, Run};
 use crate::amount::Tokens;
 use crate::failure::Code;
+use crate::handoff::returns::Status;
 
 pub fn agents(count: usize) -> String {
     format!("{count} agent{}", if count == 1 { "" } else { "s" })
@@ -139,10 +143,14 @@ fn recover_cap(run: &Run, projected: Tokens) -> Tokens {
 
 /// The STOP and RECOVER lines of a stopped run. `attended` picks a slash command over a shell one.
 pub fn stop_lines(run: &Run, attended: bool) -> Option<String> {
-    let stop = run.stop()?;
+    let stop = run.any_stop()?;
     let cap = recover_cap(run, stop.projected);
-    let recover =
-        if attended { format!("/cap {cap}") } else { format!("tokenstile cap {cap} --run {}", run.id) };
+    let recover = match &stop.recover {
+        Some(recover) => recover.clone(),
+        None if run.terms.shipping => format!("/ship --resume {} --token-cap {cap}", run.id),
+        None if attended => format!("/cap {cap}"),
+        None => format!("tokenstile cap {cap} --run {}", run.id),
+    };
     Some(format!(
         "STOP: reason={} spent={} reserved={} unknown={} admission_cap={} next={} projected={}\nRECOVER: {recover}",
         stop.reason,
@@ -161,5 +169,36 @@ pub fn stopped(run: &Run, attended: bool) -> String {
         Code::BudgetCapReached,
         spend(run),
         stop_lines(run, attended).unwrap_or_default()
+    )
+}
+
+pub fn result_line(run: &Run, status: Status) -> String {
+    format!("GSTACK_RESULT: skill={} status={status} run={}", run.protocol.plan().name, run.id)
+}
+
+/// What a protocol command prints when the run has stopped.
+pub fn protocol_stop(run: &Run) -> Vec<String> {
+    let code = run.any_stop().filter(|stop| stop.reason == BUDGET_EXHAUSTED).map(|stop| {
+        format!(
+            "{}: {} does not fit under the cap. Only the owner can raise it.",
+            Code::BudgetCapReached,
+            stop.next
+        )
+    });
+    [code, stop_lines(run, false), Some(result_line(run, Status::Incomplete))].into_iter().flatten().collect()
+}
+
+pub fn handoff_command(run: &Run, from: &StepId, to: &StepId) -> String {
+    let reading = run.protocol.reading.filter(|_| run.protocol.meter == MeterKind::Capy);
+    let reading = reading.map(|reading| format!(" --reading {reading}")).unwrap_or_default();
+    format!("tokenstile handoff --run {} --from {from} --to {to}{reading}", run.id)
+}
+
+pub fn delegation_due(run: &Run, from: &StepId, to: &StepId) -> String {
+    format!(
+        "tokenstile: each call now costs {}, so steps {from}-{to} are due to go to a fresh child. When you reach step \
+         {from}, run `{}` with --base, then `tokenstile launch --in` the brief that it prints.",
+        run.root_call.short(),
+        handoff_command(run, from, to)
     )
 }

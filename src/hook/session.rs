@@ -1,4 +1,4 @@
-//! Which run a session belongs to. Decided at its first event, and never changed.
+//! Which run a session belongs to. Decided at its first event.
 
 use std::path::PathBuf;
 
@@ -44,6 +44,24 @@ pub fn path(home: &Home, session: &SessionId) -> PathBuf {
 
 pub fn find(home: &Home, session: &SessionId) -> Result<Option<Binding>, JournalError> {
     Journal::peek(&path(home, session))
+}
+
+/// Puts a session in a run: a child that is about to be launched, or one that resumes another's run.
+pub fn assign(home: &Home, session: &SessionId, run: &RunId) -> Result<(), JournalError> {
+    let mut journal = Journal::<Binding>::lock(&path(home, session))?;
+    let (transcript, started) =
+        journal.load()?.map_or((None, Time::now()), |before| (before.transcript, before.started));
+    let (session, run) = (session.clone(), run.clone());
+    journal.save(&Binding {
+        session,
+        host: Host::Claude,
+        run,
+        mode: Mode::Enforce,
+        child: false,
+        cap_from: None,
+        transcript,
+        started,
+    })
 }
 
 pub fn bind(home: &Home, settings: &Settings, event: &Event, now: Time) -> Result<Binding> {

@@ -7,6 +7,7 @@ pub mod follow;
 pub mod history;
 pub mod latest;
 pub mod layout;
+pub mod nonce;
 pub mod queue;
 pub mod scan;
 

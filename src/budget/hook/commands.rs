@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::Visit;
 use crate::budget::rules::cap::{self, Authority};
+use crate::budget::settings::SHIP_CAP;
 use crate::budget::{Ledger, owner};
 use crate::host::{Answer, Dispatch};
 use crate::ids::Key;
@@ -11,7 +12,6 @@ use crate::{env, settings};
 
 const COMMANDS: [&str; 2] = ["cap", "budget"];
 const PLUGIN_PREFIX: &str = "tokenstile:";
-pub const SHIP_CAP: &str = "GSTACK_SHIP_TOKEN_CAP";
 
 impl Visit<'_> {
     /// A model can type a slash command too, into a client that it starts from its shell.
@@ -94,6 +94,7 @@ impl Visit<'_> {
             return Ok(Answer::default());
         };
         ledger.read_everything()?;
+        ledger.run.terms.shipping = is_ship;
         let authority = if ledger.run.timer_sets_cap { Authority::Agent(None) } else { typist };
         let apply = if goes_on { cap::set } else { cap::start_afresh };
         Ok(match cap.and_then(|cap| apply(&mut ledger.run, cap, authority)) {

@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use super::lane::{Ending, LaneId, Role};
 use super::rules::{lifecycle, step};
-use super::{Ledger, configured_cap, recovery, words};
+use super::{Ledger, configured_cap, protocol, recovery, words};
 use crate::hook::Context;
 use crate::host::{Answer, Dispatch, Event, Host, Kind, Source};
 use crate::settings::{MODE, Mode, Settings};
@@ -149,6 +149,13 @@ impl<'a> Visit<'a> {
     }
 
     fn decide(&self, dispatches: &[Dispatch]) -> Result<Answer> {
+        // Before this run is locked, because its parent's lock comes first. Only our own prompt starts a child.
+        if let Kind::Prompt { text } = &self.event.kind
+            && text.starts_with(crate::notice::TAG)
+            && let Some(refusal) = protocol::verify_for_hook(self.context.home, &self.context.binding.run)?
+        {
+            return Ok(Answer::refuse(refusal));
+        }
         let (mut ledger, now) = (self.open()?, self.context.now);
         let answer = match &self.event.kind {
             Kind::ToolRequested { call } => return self.gate_call(ledger, call.key(), dispatches),

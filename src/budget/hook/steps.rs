@@ -7,11 +7,12 @@ use anyhow::Result;
 use super::{Visit, finish};
 use crate::amount::Tokens;
 use crate::budget::lane::{Ending, Lane, Role, Sight, Stage};
+use crate::budget::protocol::rules::admit;
+use crate::budget::rules::lifecycle;
 use crate::budget::rules::step::{self, Step, tokens_in};
-use crate::budget::rules::{cap, lifecycle};
 use crate::budget::run::Doubt;
-use crate::budget::{Ledger, Run, words};
-use crate::host::{Answer, BackgroundTask, Dispatch, Timer, ToolCall, ToolResult, Verdict, side_calls};
+use crate::budget::{Ledger, Run, said, words};
+use crate::host::{Answer, BackgroundTask, Dispatch, Kind, Timer, ToolCall, ToolResult, Verdict, side_calls};
 use crate::notice;
 
 /// A record is written about 100 ms after its reply ends, and later on a busy machine.
@@ -35,11 +36,25 @@ impl<'a> Visit<'a> {
         if self.own(&ledger.run).is_some_and(|lane| step::is_close(&ledger.run, lane, added)) {
             ledger.read_lanes()?;
         }
-        Ok(step::admit(&mut ledger.run, &self.lane, self.step(added)))
+        let mut answer = step::admit(&mut ledger.run, &self.lane, self.step(added));
+        if answer.passes() && self.event.agent.is_none() && !matches!(self.event.kind, Kind::Requesting) {
+            answer.to_model.extend(admit::take_due(&mut ledger.run));
+        }
+        Ok(answer)
+    }
+
+    fn note_permission_mode(&self, run: &mut Run) {
+        if self.event.agent.is_none() && !self.context.binding.child {
+            run.permission_mode = self.event.payload.get("permission_mode");
+        }
     }
 
     pub(super) fn prompt(&self, ledger: &mut Ledger, text: &str) -> Result<Answer> {
         let typed = notice::origin(self.context.home, self.event) == notice::Origin::Owner;
+        if typed && !self.context.binding.child {
+            // Losing this only means that an approval has to be typed again.
+            said::note(self.context.home, &self.event.session, self.context.now, text).ok();
+        }
         if let Some(answer) = self.command_in_prompt(ledger, text, typed)? {
             return Ok(answer);
         }
@@ -48,9 +63,7 @@ impl<'a> Visit<'a> {
             return Ok(Answer::refuse(words::doubt(doubt)));
         }
         lifecycle::notified(run, text, self.context.now);
-        if from_owner {
-            cap::owner_typed(run, text);
-        }
+        self.note_permission_mode(run);
         let Some(lane) = run.lane_mut(&self.lane) else { return Ok(Answer::default()) };
         let starts_child = lane.role == Role::Child && lane.reservation.is_zero();
         if !lane.unknown().is_zero() {
@@ -86,6 +99,7 @@ impl<'a> Visit<'a> {
         }
         lane.ran_tools(&tools);
         (lane.rest, lane.last_step) = (None, tools.first().copied());
+        self.note_permission_mode(run);
         lifecycle::tools_over(run, &self.lane, Ending::Failed, self.context.now);
         if run.is_capped() {
             run.unmetered += results.iter().map(|result| side_calls::behind_tool(&result.call)).sum();

@@ -96,7 +96,7 @@ fn enter(run: &mut Run, phase: Phase) -> Answer {
 
 fn stop(run: &mut Run, projected: Tokens, now: Time) {
     let (reason, next) = ("budget_exhausted".to_owned(), "step".to_owned());
-    run.terms.phase = Phase::Stopped(Stop { at: now, reason, next, projected });
+    run.terms.phase = Phase::Stopped(Stop { at: now, reason, next, projected, recover: None });
     run.log("budget.stopped", words::stop_lines(run, false).unwrap_or_default());
 }
 

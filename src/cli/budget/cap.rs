@@ -17,12 +17,8 @@ pub struct Args {
     amount: String,
     #[command(flatten)]
     target: Target,
-    /// Who approved a raise; an agent must give this and --words
-    #[arg(long, value_name = "NAME", requires = "words")]
-    approved_by: Option<String>,
-    /// The words that they typed
-    #[arg(long, requires = "approved_by")]
-    words: Option<String>,
+    #[command(flatten)]
+    claim: owner::Claim,
     /// Print the run's figures as JSON
     #[arg(long)]
     json: bool,
@@ -33,7 +29,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let home = Home::locate()?;
     let id = args.target.resolve(&home)?.map_or_else(|| only_live_run(&home), Ok)?;
     let mut ledger = target::open(&home, &id)?;
-    let authority = target::authority(args.approved_by.as_deref(), args.words.as_deref());
+    let authority = args.claim.authority(&home, &ledger.run);
     let outcome = owner::set_cap(&mut ledger.run, cap, authority)?;
     let run = ledger.commit()?;
     if args.json { say_json(&Standing::of(&run)) } else { say(outcome) }?;

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use crate::budget::rules::cap::{Approval, Authority};
 use crate::budget::{Ledger, Run};
 use crate::clock::Time;
 use crate::env;
@@ -53,6 +52,7 @@ pub fn run_of(home: &Home, id: &SessionId) -> Option<RunId> {
 pub fn open<'a>(home: &'a Home, id: &RunId) -> Result<Ledger<'a>> {
     let mut ledger = Ledger::open(home, id, Mode::Enforce, Time::now())?;
     ledger.read_everything()?;
+    ledger.bring_in_children()?;
     Ok(ledger)
 }
 
@@ -68,10 +68,4 @@ pub fn by_age(home: &Home) -> Vec<(Time, RunId)> {
     let mut runs: Vec<_> = home.list("runs").into_iter().filter_map(changed).collect();
     runs.sort();
     runs
-}
-
-pub fn authority<'a>(by: Option<&'a str>, words: Option<&'a str>) -> Authority<'a> {
-    let approval = by.zip(words).map(|(by, words)| Approval { by, words });
-    let in_agent_shell = env::shell_session().is_some() || env::text("CLAUDECODE").is_some();
-    if in_agent_shell { Authority::Agent(approval) } else { Authority::Terminal(approval) }
 }

@@ -1,0 +1,17 @@
+//! The run protocol: the cap as explicit commands, for hosts without hooks and for stepped workflows.
+//! `docs/protocol.md` is the user's view.
+
+mod checkpoint;
+mod children;
+mod desk;
+pub mod plan;
+pub mod prices;
+pub mod record;
+pub mod rules;
+mod start;
+mod state;
+
+pub use children::{HandoffRequest, launch, verify, verify_for_hook};
+pub use desk::{Desk, Locator, Readings, Report};
+pub use start::{MeterChoice, ResumeRequest, StartRequest, resume, start};
+pub use state::{Delegation, MeterKind, Protocol, ReservationId};
