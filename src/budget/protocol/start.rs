@@ -188,7 +188,8 @@ pub fn start(home: &Home, request: &StartRequest) -> Result<Report> {
     let mut report = tighten(run, cap)?;
     (run.protocol.tail, run.terms.gate) = (None, None);
     run.protocol.record = Some(record.map_or_else(|| Record::create(&request.record, None), Ok)?.path);
-    run.protocol.upcoming = run.protocol.plan().later_segments().next().cloned();
+    let upcoming = run.protocol.plan().later_segments().next().cloned();
+    run.protocol.upcoming = upcoming;
     desk.fix_tail();
 
     let run = &mut desk.ledger.run;
