@@ -101,6 +101,11 @@ pub fn first_difference(dir: &Path, hook: &Path) -> Option<PathBuf> {
     FILES.iter().find(differs).map(|file| dir.join(file.path))
 }
 
+/// The files in one of the bundle's folders, by their paths inside it. `folder` ends with a slash.
+pub(super) fn files_under(folder: &str) -> impl Iterator<Item = (&'static str, &'static [u8])> {
+    FILES.iter().filter_map(move |file| Some((file.path.strip_prefix(folder)?, file.bytes)))
+}
+
 /// For a session's start: what to tell a user who upgraded the programs and not the plugin.
 pub fn upgrade_notice() -> Option<String> {
     let version = Manifest::read(&crate::env::path("CLAUDE_PLUGIN_ROOT")?)?.version;
@@ -131,7 +136,7 @@ fn first_entry(dir: &Path) -> io::Result<Option<PathBuf>> {
 }
 
 /// An unchanged file is left alone, since a running client may be watching it.
-fn put(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
+pub(super) fn put(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
     if !fs::read(path).is_ok_and(|old| old == bytes) {
         write_private(path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -1,6 +1,7 @@
 //! Putting the bundle where a host loads it, taking it out again, and checking that it is live.
 
 pub mod bundle;
+mod capy;
 mod check;
 mod child;
 mod claude;
@@ -8,7 +9,7 @@ mod codex;
 mod json_edit;
 mod sample;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use check::{Check, Status, shared_checks};
 pub use sample::SAMPLE_CAP;
@@ -19,13 +20,18 @@ pub enum Target {
     Claude,
     /// Codex
     Codex,
+    /// Capy, through the git repository that you are in
+    Capy,
 }
 
 impl Target {
-    pub fn installer(self) -> Result<Box<dyn Installer>> {
+    /// `archive` is where a host on another machine gets the program.
+    pub fn installer(self, archive: Option<String>) -> Result<Box<dyn Installer>> {
+        ensure!(archive.is_none() || matches!(self, Self::Capy), "--from is only for --host capy");
         Ok(match self {
             Self::Claude => Box::new(claude::Claude::locate()?),
             Self::Codex => Box::new(codex::Codex::locate()?),
+            Self::Capy => Box::new(capy::Capy::locate(archive)?),
         })
     }
 }
@@ -36,6 +42,10 @@ pub trait Installer {
     /// One sentence for each thing undone.
     fn uninstall(&self) -> Result<Vec<String>>;
     fn checks(&self) -> Vec<Check>;
+    /// What does the refusing, as the subject of a sentence.
+    fn gatekeeper(&self) -> &'static str {
+        "The hook"
+    }
     /// Passes an over-budget dispatch through what is installed, and returns the refusal.
     fn sample_refusal(&self) -> Result<String>;
 }

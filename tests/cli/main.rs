@@ -4,6 +4,7 @@
 mod support;
 
 mod budget;
+mod capy;
 mod install;
 mod ledger;
 mod notice;

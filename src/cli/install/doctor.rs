@@ -8,7 +8,7 @@ use crate::install::{Check, Installer, SAMPLE_CAP, Status, Target, shared_checks
 use crate::text::printable;
 
 pub fn run(target: Target, as_json: bool) -> Result<ExitCode> {
-    let installer = target.installer()?;
+    let installer = target.installer(None)?;
     let mut checks = examine(&*installer);
     // Without a working binary the sample would only report the same problem again.
     if !checks.iter().any(|check| check.name == "binary" && check.status == Status::Problem) {

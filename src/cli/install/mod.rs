@@ -16,7 +16,13 @@ use crate::text::{printable, shell_word};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Register the plugin with the host, or refresh it after an upgrade
-    Install(HostFlag),
+    Install {
+        #[command(flatten)]
+        host: HostFlag,
+        /// For Capy: a Linux x86-64 release archive to download [default: commit a copy of this program]
+        #[arg(long, value_name = "URL")]
+        from: Option<String>,
+    },
     /// Undo `install`, keeping the ledger
     Uninstall(HostFlag),
     /// Check that the plugin is live, and say how to repair it; exits 1 on a problem
@@ -46,7 +52,7 @@ pub struct HostFlag {
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Install(flag) => return install(flag.host),
+            Self::Install { host: flag, from } => return install(flag.host, from),
             Self::Doctor { host: flag, json } => return doctor::run(flag.host, json),
             Self::Uninstall(flag) => uninstall(flag.host)?,
             Self::Bundle { dir } => write_bundle(&std::path::absolute(dir)?)?,
@@ -61,8 +67,8 @@ impl Command {
     }
 }
 
-fn install(target: Target) -> Result<ExitCode> {
-    let installer = target.installer()?;
+fn install(target: Target, archive: Option<String>) -> Result<ExitCode> {
+    let installer = target.installer(archive)?;
     let installed = installer.install()?;
     installed.done.iter().try_for_each(|line| say(printable(line)))?;
 
@@ -73,7 +79,7 @@ fn install(target: Target) -> Result<ExitCode> {
         doctor::print(&findings)?;
     }
     let refusal = installer.sample_refusal()?;
-    say(format!("\nThe hook refused a sample dispatch under a {SAMPLE_CAP} cap:\n"))?;
+    say(format!("\n{} refused a sample dispatch under a {SAMPLE_CAP} cap:\n", installer.gatekeeper()))?;
     refusal.lines().try_for_each(|line| say(format!("  {}", printable(line)).trim_end()))?;
     if doctor::problems(&findings) > 0 {
         say("\nRepair the problems above, then run `tokenstile doctor`.")?;
@@ -83,7 +89,7 @@ fn install(target: Target) -> Result<ExitCode> {
 }
 
 fn uninstall(target: Target) -> Result<()> {
-    let done = target.installer()?.uninstall()?;
+    let done = target.installer(None)?.uninstall()?;
     if done.is_empty() {
         return say("Nothing was installed.");
     }

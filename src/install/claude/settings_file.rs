@@ -56,19 +56,19 @@ impl SettingsFile {
         if now.text.as_ref() == Some(&text) {
             return Ok(());
         }
-        self.replace(&text).with_context(|| format!("cannot write {}", self.path.display()))
+        replace(&self.path, &text).with_context(|| format!("cannot write {}", self.path.display()))
     }
+}
 
-    /// Writes through a symbolic link, and keeps the file's mode.
-    fn replace(&self, text: &str) -> Result<()> {
-        let Ok(target) = self.path.canonicalize() else {
-            return Ok(write_private(&self.path, text.as_bytes())?);
-        };
-        let mut file = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().set_permissions(target.metadata()?.permissions())?;
-        file.as_file().sync_all()?;
-        file.persist(&target)?;
-        Ok(())
-    }
+/// Writes through a symbolic link, and keeps the file's mode.
+pub fn replace(path: &Path, text: &str) -> Result<()> {
+    let Ok(target) = path.canonicalize() else {
+        return Ok(write_private(path, text.as_bytes())?);
+    };
+    let mut file = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().set_permissions(target.metadata()?.permissions())?;
+    file.as_file().sync_all()?;
+    file.persist(&target)?;
+    Ok(())
 }
