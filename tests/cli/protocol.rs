@@ -1,1 +1,0 @@
-//! The hook protocol, through the binaries.
