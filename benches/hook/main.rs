@@ -1,6 +1,7 @@
 //! What the cap costs: `cargo bench --bench hook`, or with `-- process` or `-- client` for one half.
 
 mod client;
+mod codex;
 mod process;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -9,6 +10,9 @@ mod timing;
 
 fn main() {
     let asked = |half: &str| std::env::args().any(|argument| argument == half);
+    if asked("codex") {
+        return codex::report();
+    }
     if !asked("client") {
         process::report();
     }

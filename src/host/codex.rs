@@ -16,9 +16,13 @@ pub const PROGRAM: &str = "codex";
 /// What Codex calls an agent that was given no role.
 pub const DEFAULT_AGENT: &str = "default";
 
-/// The tool would run on, and nothing but the model can end the turn.
+/// A `/goal` starts turn after turn, unseen by the prompt hook, until the model ends it with this tool.
+pub const GOAL_TOOL: &str = "update_goal";
+
+/// Nothing but the model can end a turn.
 const END_YOUR_TURN: &str = "Every further tool call is refused, and each costs a request. Call no tool: end your \
-    turn now, and say what is done, what is left and the next step.";
+    turn now, and say what is done, what is left and the next step. Only if a goal is active, first set it to \
+    blocked with update_goal, since nothing can go on until the owner raises the cap.";
 
 /// Where Codex keeps its settings and its rollouts.
 pub fn home() -> Option<PathBuf> {

@@ -44,8 +44,11 @@ pub(super) fn is_step(event: &Event) -> bool {
 
 /// Without a cap, one look at the run for each request is enough to meter it.
 pub(super) fn concerns_cap(context: &Context, event: &Event) -> bool {
-    recovery::was_capped(context.home, &context.binding.run)
-        || matches!(&event.kind, Kind::ToolRequested { call } if codex::dispatch(call).is_some())
+    match &event.kind {
+        Kind::ToolRequested { call } if call.name == codex::GOAL_TOOL => false,
+        Kind::ToolRequested { call } if codex::dispatch(call).is_some() => true,
+        _ => recovery::was_capped(context.home, &context.binding.run),
+    }
 }
 
 /// Its request has gone out, and nothing has told the cost yet.

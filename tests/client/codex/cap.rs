@@ -157,6 +157,23 @@ fn the_owner_sets_and_raises_the_cap_from_the_prompt_at_no_cost() {
 }
 
 #[test]
+fn a_goal_can_still_be_ended_in_a_stopped_run() {
+    let (mock, codex) = capped(200_000, |request| match request.holds("goal-ended") {
+        true => Reply::text("Stopping."),
+        false if request.hears("blocked with update_goal") => {
+            Reply::cell("await tools.goals__update_goal({status: 'blocked'}); text('goal-ended')")
+        }
+        false => work(),
+    });
+    let window = codex.window(&["codex", TRUSTING]);
+    window.submit("/goal Work.");
+    window.0.wait_for("Goal stalled");
+    window.0.wait_for("Stopping.");
+    let last = mock.requests().last().unwrap().charge;
+    assert!(mock.bill() <= 200_000 + last, "{}", mock.bill());
+}
+
+#[test]
 fn a_batch_of_spawns_that_does_not_fit_starts_none() {
     let (mock, codex) = capped(3_000_000, |request| match (request.from_agent, request.step) {
         (false, 1) => ["b", "c", "d", "e", "f"]
