@@ -12,7 +12,7 @@ use rustix::process::getppid;
 
 use super::{Context, fault, read_payload, session};
 use crate::clock::Time;
-use crate::host::{self, Answer, Event, Reply};
+use crate::host::{self, Answer, Event, Host, Reply};
 use crate::notice::{self, TAG};
 use crate::process::Process;
 use crate::seat;
@@ -37,11 +37,9 @@ pub fn wait(input: impl Read) -> Reply {
     let Ok(payload) = read_payload(input) else { return Reply::default() };
     // Under `-p` the client would wait for us, and a wake-up would replace the result.
     let event = host::decode(&payload).ok().flatten().filter(|event| event.attended == Some(true));
+    let event = event.filter(|event| event.host == Host::Claude || seat::hook::codex_can_restart(event));
     match event.and_then(|event| until_wake(&event)) {
-        Some(text) => {
-            let stderr = if text.starts_with(TAG) { text } else { format!("{TAG} {text}") };
-            Reply { stderr, exit_code: EXIT_WAKE, ..Reply::default() }
-        }
+        Some(stderr) => Reply { stderr, exit_code: EXIT_WAKE, ..Reply::default() },
         None => Reply::default(),
     }
 }
@@ -84,6 +82,12 @@ fn serve(home: &Home, event: &Event) -> Option<String> {
         });
         let answer =
             answer.unwrap_or_else(|error| fault::report(&context, event, &format!("timer: {error:#}")));
-        (!answer.to_model.is_empty()).then(|| answer.to_model.join("\n\n"))
+        let text = Some(answer.to_model.join("\n\n")).filter(|text| !text.is_empty())?;
+        let text = if text.starts_with(TAG) { text } else { format!("{TAG} {text}") };
+        if event.host == Host::Codex {
+            seat::hook::wake_codex(&context, &text);
+            return None;
+        }
+        Some(text)
     })
 }

@@ -9,6 +9,14 @@ use crate::ids::{AgentId, Key, SessionId};
 
 crate::word_enum!(Host { Claude = "claude", Codex = "codex" });
 
+// The macro takes no attribute on a variant.
+#[allow(clippy::derivable_impls)]
+impl Default for Host {
+    fn default() -> Self {
+        Self::Claude
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Event<'a> {
     pub host: Host,

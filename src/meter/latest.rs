@@ -7,8 +7,9 @@ use std::path::Path;
 
 use memchr::memmem;
 
-use super::claude;
-use super::follow::Cursor;
+use super::codex::{self, Line};
+use super::follow::{Cursor, rollout};
+use super::{claude, layout};
 use crate::amount::Tokens;
 use crate::clock::Span;
 use crate::host::json::Object;
@@ -37,6 +38,9 @@ impl Latest {
 
 /// A transcript that is missing or unreadable gives an unknown context.
 pub fn latest(transcript: &Path) -> Latest {
+    if layout::is_rollout(transcript) {
+        return latest_in_rollout(transcript);
+    }
     let mut prompted = false;
     let found = find_from_end(transcript, |line| {
         let has = |marker: &str| memmem::find(line, marker.as_bytes()).is_some();
@@ -67,8 +71,21 @@ pub fn latest(transcript: &Path) -> Latest {
     found.unwrap_or_default()
 }
 
+fn latest_in_rollout(path: &Path) -> Latest {
+    let context = find_from_end(path, |line| match codex::line(line).0 {
+        Line::Response(response) => Some(Some(response.call.usage.context())),
+        Line::Compacted => Some(None),
+        _ => None,
+    });
+    let turn_over = context.is_some() && rollout::is_idle(path);
+    Latest { context: context.flatten(), compacted: context == Some(None), turn_over, long_cache: false }
+}
+
 /// The last words of the model itself, where a turn was cut short and no event reports them.
 pub fn last_words(transcript: &Path) -> Option<String> {
+    if layout::is_rollout(transcript) {
+        return find_from_end(transcript, |line| rollout::message(line, "assistant"));
+    }
     find_from_end(transcript, |line| {
         claude::response(line)?;
         let record: Object = serde_json::from_slice(line).ok()?;
@@ -80,7 +97,10 @@ pub fn last_words(transcript: &Path) -> Option<String> {
 
 /// The context of a session's first call: what a fresh start costs.
 pub fn first_context(transcript: &Path) -> Option<Tokens> {
-    find_from_start(transcript, |line| Some(claude::response(line)?.size.context()))
+    match layout::is_rollout(transcript) {
+        true => find_from_start(transcript, |line| Some(codex::response(line)?.call.usage.context())),
+        false => find_from_start(transcript, |line| Some(claude::response(line)?.size.context())),
+    }
 }
 
 /// Whether a prompt or an attachment with these plain words has joined the conversation.
@@ -88,7 +108,7 @@ pub fn was_told(transcript: &Path, words: &str) -> bool {
     let tells = |line: &[u8]| {
         memmem::find(line, words.as_bytes())?;
         let record: Object = serde_json::from_slice(line).ok()?;
-        matches!(&*record.text("type")?, "user" | "attachment").then_some(())
+        matches!(&*record.text("type")?, "user" | "attachment" | "response_item").then_some(())
     };
     find_from_start(transcript, tells).is_some()
 }
@@ -117,7 +137,7 @@ pub fn prompts_despite_blocks(transcript: &Path) -> Option<Vec<String>> {
     blocked.then_some(prompts)
 }
 
-fn find_from_start<T>(path: &Path, mut examine: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
+pub(super) fn find_from_start<T>(path: &Path, mut examine: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
     let mut found = None;
     let each = |line: &[u8]| {
         found = examine(line);

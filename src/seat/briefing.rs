@@ -14,6 +14,7 @@ use crate::clock::Time;
 use crate::handoff::brief::{Brief, bounded, quote};
 use crate::handoff::changed_files;
 use crate::handoff::pins::Pins;
+use crate::host::Host;
 use crate::meter::latest::prompts_despite_blocks;
 use crate::store::{Home, Journal, Stored, write_private};
 use crate::{budget, text};
@@ -187,8 +188,9 @@ pub fn moved_pins(home: &Home, seat: &SeatName) -> Option<String> {
 
 /// What the owner sees on the cleared screen.
 pub fn greeting(home: &Home, seat: &Seat, old_session: &str) -> String {
+    let resume = if seat.session.host == Host::Codex { "codex resume" } else { "claude --resume" };
     let mut greeting =
-        format!("tokenstile: restarted fresh from a brief. The old session: claude --resume {old_session}");
+        format!("tokenstile: restarted fresh from a brief. The old session: {resume} {old_session}");
     let Reply(reply) = load(home, &seat.name, REPLY);
     if !seat.assigned && !reply.is_empty() {
         greeting.push_str("\nIts last reply:\n");

@@ -13,8 +13,9 @@ use crate::{env, text};
 
 pub const PROGRAM: &str = "claude";
 pub const CLEAR_COMMAND: &str = "/clear";
-pub const PROMPT_GLYPH: &str = "❯\u{a0}";
-pub const SHELL_GLYPH: &str = "!\u{a0}";
+/// Claude Code's, and Codex's.
+pub const PROMPT_GLYPHS: [&str; 2] = ["❯\u{a0}", "› "];
+pub const SHELL_GLYPHS: [&str; 2] = ["!\u{a0}", "! "];
 /// The tool whose result is the owner's answer to a question.
 pub const QUESTION_TOOL: &str = "AskUserQuestion";
 /// What a hook attaches is cut to a preview beyond this many characters.

@@ -1,12 +1,14 @@
 //! `seat launch`: runs a client in a named seat, and runs it again when a restart has ended it.
 
 use std::ffi::OsString;
+use std::io::stdin;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -15,13 +17,16 @@ use super::route::{Route, terminal};
 use super::seating::{self, SEAT_VARIABLE};
 use super::state::{Launch, Seat, Stage};
 use super::work::Work;
-use super::{Limits, Role, SeatName, store, window};
+use super::{Limits, Role, SeatName, codex, store, window};
+use crate::host::{self, Host};
 use crate::process::Process;
 use crate::settings::{MODE, Mode, Settings};
 use crate::store::{Home, Journal, JournalError};
 use crate::{env, text};
 
 pub struct Plan {
+    /// By default that of the seat with this name, or Claude Code.
+    pub host: Option<Host>,
     /// By default that of the seat with this name, or worker.
     pub role: Option<Role>,
     pub name: Option<SeatName>,
@@ -33,16 +38,21 @@ pub struct Plan {
 
 /// The client's last exit code, in a shell's terms.
 pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
-    let program = which::which(client::PROGRAM).ok().with_context(|| {
-        format!("`{}` is not on PATH; install Claude Code or add its folder", client::PROGRAM)
-    })?;
+    let host =
+        plan.host.or_else(|| Some(store::peek(home, plan.name.as_ref()?)?.session.host)).unwrap_or_default();
+    let (name, product) = match host {
+        Host::Claude => (client::PROGRAM, "Claude Code"),
+        Host::Codex => (host::codex::PROGRAM, "Codex"),
+    };
+    let program = which::which(name)
+        .ok()
+        .with_context(|| format!("`{name}` is not on PATH; install {product} or add its folder"))?;
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let mut project = std::env::current_dir()?;
-    let seat = take_seat(home, settings, &plan, &project)?;
-    let window = seat.launch.as_ref().and_then(|launch| launch.window);
-    let mut arguments: Vec<OsString> =
-        window.iter().flat_map(|window| [client::WINDOW_FLAG.into(), window.to_string().into()]).collect();
-    arguments.extend(plan.arguments);
+    let seat = take_seat(home, settings, (&plan, host), &project)?;
+    let mut arguments = first_arguments(host, &seat, plan.arguments);
+    // Codex leaves the terminal raw when a signal ends it.
+    let modes = tcgetattr(stdin()).ok().filter(|_| host == Host::Codex);
     let wrapper = seat.wrapper().context("cannot read this process's start time")?;
     terminal::mark_empty(wrapper);
     // With no prompt to start on, no hook runs at the moment when the new box is known to be empty.
@@ -59,6 +69,9 @@ pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
             command.env_remove(client::WINDOW_VARIABLE).env_remove(window::OURS_VARIABLE);
         }
         let (status, told_to_stop) = run(&mut command, &mut signals)?;
+        if let Some(modes) = &modes {
+            tcsetattr(stdin(), OptionalActions::Now, modes).ok();
+        }
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
         let Some(seat) = store::peek(home, &seat.name) else { return Ok(code) };
         let restarting =
@@ -68,12 +81,27 @@ pub fn launch(home: &Home, settings: &Settings, plan: Plan) -> Result<u8> {
             return Ok(if seat.retired && !told_to_stop && code == 128 + SIGTERM as u8 { 0 } else { code });
         }
         terminal::mark_empty(wrapper);
-        arguments = Flags::parse(&arguments).for_successor(&seat.session);
+        arguments = match host {
+            Host::Claude => Flags::parse(&arguments).for_successor(&seat.session),
+            Host::Codex => codex::Flags::parse(&arguments).for_successor(&seat.session),
+        };
         (project, last_client) = (seat.project, seat.session.client);
     }
 }
 
-fn take_seat(home: &Home, settings: &Settings, plan: &Plan, project: &Path) -> Result<Seat> {
+fn first_arguments(host: Host, seat: &Seat, given: Vec<OsString>) -> Vec<OsString> {
+    let window = seat.launch.as_ref().and_then(|launch| launch.window);
+    if host == Host::Claude {
+        let ours =
+            window.into_iter().flat_map(|window| [client::WINDOW_FLAG.into(), window.to_string().into()]);
+        return ours.chain(given).collect();
+    }
+    let flags = codex::Flags::parse(&given);
+    let carry_on = (!flags.has_more && seating::was_cut_short(seat)).then(|| codex::CARRY_ON.into());
+    flags.ours(window).into_iter().chain(given).chain(carry_on).collect()
+}
+
+fn take_seat(home: &Home, settings: &Settings, (plan, host): (&Plan, Host), project: &Path) -> Result<Seat> {
     let name =
         plan.name.clone().map_or_else(|| seating::generated_name(plan.role.unwrap_or(Role::Worker)), Ok)?;
     let mut journal = Journal::<Seat>::lock(&store::seat_path(home, &name))?;
@@ -93,8 +121,16 @@ fn take_seat(home: &Home, settings: &Settings, plan: &Plan, project: &Path) -> R
         seat.session.restart.give_up();
         (seat.work, seat.delivery) = (Work::on(work_item), None);
     }
-    let flags = Flags::parse(&plan.arguments);
-    let is_users = window::is_users(home, &flags, project);
+    let (is_users, prompt_pending) = match host {
+        Host::Claude => {
+            let flags = Flags::parse(&plan.arguments);
+            (window::is_users(home, &flags, project), flags.word_count() < plan.arguments.len())
+        }
+        Host::Codex => {
+            let flags = codex::Flags::parse(&plan.arguments);
+            (flags.has_users_limit(project), flags.has_more)
+        }
+    };
     let enforcing = settings.get(&MODE)? != Some(Mode::Observe);
     let window = window::wanted(&Limits::of(role, settings)).filter(|_| enforcing && !is_users);
     if let Some(failure) = settings.take_passed_over().pop() {
@@ -103,7 +139,7 @@ fn take_seat(home: &Home, settings: &Settings, plan: &Plan, project: &Path) -> R
     let wrapper =
         Process::find(std::process::id().cast_signed()).context("cannot read this process's start time")?;
     let lead = plan.lead.clone().or_else(|| store::name_of(home, &env::shell_session()?));
-    let launch = Launch { wrapper, lead, window, prompt_pending: flags.word_count() < plan.arguments.len() };
+    let launch = Launch { wrapper, lead, window, prompt_pending };
     (seat.role, seat.assigned, seat.launch) = (role, true, Some(launch));
     journal.save(&seat)?;
     Ok(seat)
@@ -111,7 +147,8 @@ fn take_seat(home: &Home, settings: &Settings, plan: &Plan, project: &Path) -> R
 
 /// The terminal sends its own signals to the client too. Those meant for us alone are passed on.
 fn run(command: &mut Command, signals: &mut Signals) -> Result<(ExitStatus, bool)> {
-    let mut child = command.spawn().with_context(|| format!("cannot start {}", client::PROGRAM))?;
+    let mut child =
+        command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
     let mut told_to_stop = false;
     loop {
         if let Some(status) = child.try_wait()? {

@@ -9,10 +9,10 @@ use super::restart::{self, Sight, Step};
 use super::route::tmux::Pane;
 use super::route::{Activity, Input, Route, terminal};
 use super::state::{Relay, SETTLE, Seat, Stage, TRANSCRIPT_LAG};
-use super::{client, flags, store};
+use super::{client, codex, flags, store};
 use crate::clock::{Span, Time};
 use crate::hook::Context;
-use crate::host::{Answer, Event};
+use crate::host::{Answer, Event, Host};
 use crate::meter::latest::{Latest, first_context};
 use crate::notice::TAG;
 use crate::{budget, wait};
@@ -111,7 +111,13 @@ fn look(context: &Context, view: Option<View>) -> Result<(Answer, Option<Seat>)>
         Deed::Submit(text) => answer.to_model.push(text),
         Deed::Clear(Route::Mod, _) => drop(answer.to_mod.insert("clear".into(), true.into())),
         Deed::Clear(Route::Tmux, pane) => {
-            if !pane.is_some_and(|pane| pane.clear()) {
+            if let Some((pane, seat)) =
+                pane.filter(|pane| pane.enter(client::CLEAR_COMMAND)).zip(seat.as_ref())
+            {
+                if seat.session.host == Host::Codex {
+                    begin_codex_session(context, seat, &pane)?;
+                }
+            } else {
                 store::update(home, &name, session, |seat| {
                     seat.session.restart.stage = Stage::Briefed;
                     let limits = Limits::of(seat.role, context.settings);
@@ -121,10 +127,29 @@ fn look(context: &Context, view: Option<View>) -> Result<(Answer, Option<Seat>)>
             }
         }
         Deed::Clear(Route::Wrapper, _) | Deed::EndClient => {
-            seat.iter().filter_map(|seat| seat.session.client).for_each(terminal::end);
+            if let Some((Some(client), host)) =
+                seat.as_ref().map(|seat| (seat.session.client, seat.session.host))
+            {
+                if host == Host::Codex {
+                    codex::reset_terminal(client);
+                }
+                terminal::end(client);
+            }
         }
     }
     Ok((answer, seat))
+}
+
+/// After `/clear`, Codex starts no session until it gets a prompt.
+fn begin_codex_session(context: &Context, seat: &Seat, pane: &Pane) -> Result<()> {
+    if seat.assigned && pane.becomes_empty() && pane.enter(codex::CARRY_ON) {
+        return Ok(());
+    }
+    pane.show("tokenstile: restarted fresh. The brief goes with your next prompt.");
+    store::update(context.home, &seat.name, &context.binding.session, |seat| {
+        seat.session.restart.deadline = None;
+        Ok(())
+    })
 }
 
 fn decide(context: &Context, seat: &mut Seat, view: Option<View>) -> Result<Deed> {
@@ -138,7 +163,7 @@ fn decide(context: &Context, seat: &mut Seat, view: Option<View>) -> Result<Deed
         return Ok(Deed::Nothing);
     }
     if seat.launch.is_some() && seat.session.turn_began.is_none() {
-        seat.session.at_rest = seat.session.client.and_then(client::activity) == Some(Activity::Idle);
+        seat.session.at_rest = seat.session.activity() == Some(Activity::Idle);
     }
     weigh(context, seat, &limits, &latest)?;
     let Some(cause) = restart::cause(seat, &limits, latest.context, now) else {
@@ -151,6 +176,9 @@ fn decide(context: &Context, seat: &mut Seat, view: Option<View>) -> Result<Deed
         seat.session.restart.deadline = None;
         return Ok(Deed::Nothing);
     };
+    if seat.session.host == Host::Codex {
+        seat.background.tasks = codex::background(context.home, seat);
+    }
     let (sight, pane) = see(context, seat, &latest, view);
     let (stage, lines) = (seat.session.restart.stage, seat.to_owner.len());
     restart::suggest_fresh(seat, &limits, cause, now);
@@ -223,8 +251,8 @@ fn see(context: &Context, seat: &Seat, latest: &Latest, view: Option<View>) -> (
         run_stopped: standing.is_some_and(|standing| standing.state != budget::State::Running),
         started_at: session.transcript.as_deref().filter(|_| session.restarted).and_then(first_context),
         route,
-        untrusted: client::asks_for_trust(&seat.project),
-        activity: view.and_then(|view| view.activity).or_else(|| client::activity(session.client?)),
+        untrusted: session.host == Host::Claude && client::asks_for_trust(&seat.project),
+        activity: view.and_then(|view| view.activity).or_else(|| session.activity()),
         turn_over: latest.turn_over,
         held: held.unwrap_or_else(|error| vec![format!("unknown: {error:#}")]),
         cache_life: latest.cache_life(),

@@ -5,6 +5,7 @@
 
 mod briefing;
 mod client;
+mod codex;
 mod delivery;
 mod flags;
 pub mod hook;

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::state::{Order, Seat, Stage};
-use super::{SeatName, briefing, flags, report, store};
+use super::{SeatName, briefing, codex, flags, report, store};
 use crate::clock::Time;
+use crate::host::Host;
 use crate::settings::Mode;
 use crate::store::{Home, Journal, log};
 use crate::{env, hook, text};
@@ -81,6 +82,12 @@ fn order(home: &Home, seat: &mut Seat, retire: bool) -> Result<()> {
     ensure!(
         seat.session.attended,
         "seat {} is a headless run, which ends by itself and is never restarted",
+        seat.name
+    );
+    ensure!(
+        seat.session.host == Host::Claude || codex::has_own_terminal(seat.session.client),
+        "seat {} runs in Codex's shared daemon, which takes no orders. Send it `tokenstile fresh`, or start it with \
+         `tokenstile seat launch --host codex`",
         seat.name
     );
     let binding = seat.session.id.as_ref().and_then(|session| hook::session::find(home, session).ok()?);

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::refusal::Reason;
 use super::route::Activity;
 use super::state::{Seat, Stage};
-use super::{Limits, Role, SeatName, client, store};
+use super::{Limits, Role, SeatName, store};
 use crate::amount::Tokens;
 use crate::budget;
 use crate::clock::Time;
@@ -120,7 +120,7 @@ fn report(home: &Home, mut seat: Seat, now: Time) -> SeatReport {
 
 fn state(seat: &Seat) -> State {
     let session = &seat.session;
-    match (session.restart.stage, session.client.and_then(client::activity)) {
+    match (session.restart.stage, session.activity()) {
         _ if seat.retired => State::Retired,
         _ if !seat.is_live() && seat.wrapper().is_some() => State::Starting,
         _ if !seat.is_live() => State::Ended,

@@ -6,6 +6,7 @@ use super::route::{Activity, Input, Route};
 use super::state::{Seat, Stage};
 use crate::amount::Tokens;
 use crate::clock::{Span, Time};
+use crate::host::Host;
 
 /// How long the client gets to act on a prompt or a clear before we look at what became of it.
 pub const PATIENCE: Span = Span::seconds(30);
@@ -98,8 +99,9 @@ pub fn refuse(seat: &mut Seat, limits: &Limits, reason: Reason, detail: &str, no
     let lapses = quiet_from(seat, limits).filter(|_| reason == Reason::OwnerActive);
     let restart = &mut seat.session.restart;
     restart.refusals.record(reason, detail, now);
-    seat.to_owner.extend(restart.refusals.take_notice(seat.name.as_str(), now));
+    let notice = restart.refusals.take_notice(seat.name.as_str(), now);
     restart.deadline = restart.refusals.next_look(lapses, now);
+    seat.to_owner.extend(notice.map(|line| seat.session.spell(line)));
     Step::Refused(reason)
 }
 
@@ -107,8 +109,8 @@ pub fn refuse(seat: &mut Seat, limits: &Limits, reason: Reason, detail: &str, no
 pub fn suggest_fresh(seat: &mut Seat, limits: &Limits, cause: Cause, now: Time) {
     if cause != Cause::Ordered && owner_active(seat, limits, now) && !seat.session.restart.suggested_fresh {
         seat.session.restart.suggested_fresh = true;
-        seat.to_owner
-            .push(format!("tokenstile: {cause}. At a good moment, /fresh restarts it from a brief."));
+        let line = format!("tokenstile: {cause}. At a good moment, /fresh restarts it from a brief.");
+        seat.to_owner.push(seat.session.spell(line));
     }
 }
 
@@ -142,13 +144,15 @@ pub fn lasting_guard(seat: &Seat, limits: &Limits, cause: Cause, sight: &Sight, 
 fn guard(seat: &Seat, limits: &Limits, cause: Cause, sight: &Sight, now: Time) -> Option<Reason> {
     let restart = &seat.session.restart;
     let would_ask_unbidden = restart.stage == Stage::Working && restart.order.is_none();
-    let ends_client = sight.route == Some(Route::Wrapper) || restart.order.is_some_and(|order| order.retire);
+    let loses_tasks = seat.session.host == Host::Codex
+        || sight.route == Some(Route::Wrapper)
+        || restart.order.is_some_and(|order| order.retire);
     lasting_guard(seat, limits, cause, sight, now).or(first_of([
         (sight.activity == Some(Activity::Waiting), Reason::Dialog),
         (is_busy(seat, sight, now), Reason::Busy),
         (would_ask_unbidden && now >= seat.session.turn_ended + sight.cache_life, Reason::CacheCold),
         (!sight.held.is_empty(), Reason::ResourceHeld),
-        (ends_client && !seat.background.tasks.is_empty(), Reason::BackgroundTasks),
+        (loses_tasks && !seat.background.tasks.is_empty(), Reason::BackgroundTasks),
         (sight.input == Input::Dialog, Reason::Dialog),
         (sight.input == Input::Draft, Reason::Draft),
         (sight.input == Input::Unknown, Reason::DraftUnknown),

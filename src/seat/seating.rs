@@ -9,10 +9,10 @@ use super::delivery::Delivery;
 use super::limits::{Limits, ROLE};
 use super::state::{Relay, Seat, Session, Stage};
 use super::work::Work;
-use super::{SeatName, SeatOfSession, briefing, flags, store};
+use super::{SeatName, SeatOfSession, briefing, codex, flags, store};
 use crate::env;
 use crate::hook::Context;
-use crate::host::{Answer, Event, Kind, Source};
+use crate::host::{Answer, Event, Host, Kind, Source};
 use crate::ids::RunId;
 use crate::process::Process;
 use crate::store::{Home, Journal, Stored};
@@ -78,6 +78,7 @@ pub fn sit(context: &Context, event: &Event) -> Result<Answer> {
     }
     seat.project.clone_from(&event.project_dir);
     seat.session = Session {
+        host: event.host,
         id: Some(event.session.clone()),
         run: Some(context.binding.run.clone()),
         transcript: event.transcript.clone(),
@@ -101,6 +102,16 @@ fn existing_seat(home: &Home, event: &Event, client: Option<Process>) -> Option<
             .filter(|seat| seat.session.client == client || !seat.is_live())
     };
     let clients = || {
+        // Codex's daemon is every window's client, so only a seat that waits for this `/clear` is taken.
+        if event.host == Host::Codex && !codex::has_own_terminal(client) {
+            let cleared = matches!(event.kind, Kind::SessionStarted { source: Source::Clear });
+            let waits = |seat: &Seat| {
+                seat.session.client == client
+                    && seat.project == event.project_dir
+                    && succeeds(seat, event, client)
+            };
+            return cleared.then(|| store::all(home).find(waits))?;
+        }
         let ClientSeat(name) = Journal::peek(&client_path(home, client?)).ok()??;
         store::peek(home, &name).filter(|seat| seat.session.client == client)
     };
@@ -130,7 +141,7 @@ fn succeeds(seat: &Seat, event: &Event, client: Option<Process>) -> bool {
 }
 
 /// The last client died in mid-restart, so the next one starts from the brief.
-fn was_cut_short(seat: &Seat) -> bool {
+pub fn was_cut_short(seat: &Seat) -> bool {
     let session = &seat.session;
     let owed = seat.delivery.as_ref().is_some_and(|delivery| delivery.is_owed() || !session.heard_brief());
     !seat.retired && (owed || session.restart.stage != Stage::Working)
@@ -145,7 +156,11 @@ fn succeed(context: &Context, seat: &mut Seat) -> Answer {
         flags::withdraw(context.home, &seat.name);
     }
     let length = briefing::read(context.home, &seat.name).map_or(0, |brief| brief.len());
-    seat.delivery = Some(Delivery::new(length, seat.assigned, context.now));
+    seat.delivery = Some(match context.binding.host {
+        Host::Claude => Delivery::new(length, seat.assigned, context.now),
+        // Its session has begun with a prompt, which takes an attachment of any length.
+        Host::Codex => Delivery::new(0, false, context.now),
+    });
     let old = seat.session.id.as_ref().map_or("", |id| id.as_str());
     context.log("seat.restarted", format!("seat {} restarted fresh from session {old}", seat.name));
     Answer::tell_user(briefing::greeting(context.home, seat, old))

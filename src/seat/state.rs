@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::briefing::BRIEF_MARK;
 use super::delivery::Delivery;
 use super::refusal::{Reason, Refusals};
-use super::route::Route;
+use super::route::{Activity, Route};
 use super::work::Work;
-use super::{Role, SeatName};
+use super::{Role, SeatName, client, codex};
 use crate::amount::Tokens;
 use crate::clock::{Span, Time};
+use crate::host::Host;
 use crate::ids::{Key, RunId, SessionId};
+use crate::meter::follow::rollout;
 use crate::meter::latest::{Latest, latest, was_told};
 use crate::process::Process;
 use crate::store::Stored;
@@ -69,6 +71,8 @@ pub struct Background {
 /// The default is a seat that was launched and has had no session yet.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Session {
+    #[serde(default)]
+    pub host: Host,
     pub id: Option<SessionId>,
     pub run: Option<RunId>,
     pub client: Option<Process>,
@@ -178,6 +182,20 @@ impl Seat {
 }
 
 impl Session {
+    /// `None` where the client does not say.
+    pub fn activity(&self) -> Option<Activity> {
+        match self.host {
+            Host::Claude => client::activity(self.client?),
+            Host::Codex if rollout::is_idle(self.transcript.as_deref()?) => Some(Activity::Idle),
+            Host::Codex => Some(Activity::Busy),
+        }
+    }
+
+    /// A line of ours, with its commands as they are typed in this session.
+    pub fn spell(&self, line: String) -> String {
+        if self.host == Host::Codex { codex::respell(&line) } else { line }
+    }
+
     pub fn latest(&self) -> Latest {
         self.transcript.as_deref().map(latest).unwrap_or_default()
     }

@@ -4,4 +4,5 @@ mod cap;
 mod client;
 mod install;
 mod mock;
+mod seat;
 mod wait;

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{StatusSection, say, say_json};
 use crate::amount::Tokens;
 use crate::clock::{Span, Time};
+use crate::host::Host;
 use crate::ids::SessionId;
 use crate::seat::launch::{Plan, launch};
 use crate::seat::report::{self, SeatReport, Which};
@@ -26,8 +27,11 @@ pub enum Command {
 
 #[derive(clap::Subcommand)]
 pub enum SeatCommand {
-    /// Run Claude Code in a named seat, with its role's compaction window and fresh restarts
+    /// Run Claude Code or Codex in a named seat, with its role's compaction window and fresh restarts
     Launch {
+        /// claude or codex [default: the host that this name had, or claude]
+        #[arg(long)]
+        host: Option<Host>,
         /// lead or worker [default: the role that this name had, or worker]
         #[arg(long)]
         role: Option<Role>,
@@ -40,7 +44,7 @@ pub enum SeatCommand {
         /// The seat that hears of this one's flags [default: the seat whose shell this is]
         #[arg(long, value_name = "NAME")]
         lead: Option<SeatName>,
-        /// Passed to `claude`
+        /// Passed to `claude` or `codex`
         #[arg(last = true, value_name = "CLIENT_ARGS")]
         arguments: Vec<OsString>,
     },
@@ -79,8 +83,9 @@ impl Command {
         let (Self::Seat(command), home) = (self, &Home::locate()?);
         let known = |name| orders::resolve(home, Some(name));
         match command {
-            SeatCommand::Launch { role, name, work_item, lead, arguments } => {
-                let plan = Plan { role, name, work_item, lead: lead.map(known).transpose()?, arguments };
+            SeatCommand::Launch { host, role, name, work_item, lead, arguments } => {
+                let plan =
+                    Plan { host, role, name, work_item, lead: lead.map(known).transpose()?, arguments };
                 return launch(home, &Settings::here(), plan).map(ExitCode::from);
             }
             SeatCommand::List { all, json } => {

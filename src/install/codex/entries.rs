@@ -25,6 +25,9 @@ pub const EVENTS: [&str; 12] = [
     "Interrupt",
 ];
 
+/// The waiter ends with its client, or when the next prompt starts another.
+const WAITER_SECONDS: u32 = 2_000_000;
+
 pub fn check_shape(file: &Value) -> Result<()> {
     ensure!(file.get("hooks").is_none_or(Value::is_object), "\"hooks\" is not an object");
     for event in EVENTS {
@@ -35,12 +38,15 @@ pub fn check_shape(file: &Value) -> Result<()> {
 
 /// Codex drops an `args` list, and runs `command` in a shell. `exec` makes the client our parent.
 fn group(event: &str, program: &str) -> Value {
-    let mut hook = json!({"type": "command", "command": format!("exec {}", shell_word(program))});
-    if event == "UserPromptSubmit" {
-        // Without this a brief is cut to 10 KB.
-        hook["additionalContextLimit"] = json!(0);
+    let command = format!("exec {}", shell_word(program));
+    if event != "UserPromptSubmit" {
+        return json!({"hooks": [{"type": "command", "command": command}]});
     }
-    json!({"hooks": [hook]})
+    json!({"hooks": [
+        // Without this limit lifted, a brief is cut to 10 KB.
+        {"type": "command", "command": command, "additionalContextLimit": 0},
+        {"type": "command", "command": format!("{command} --wait"), "async": true, "timeout": WAITER_SECONDS},
+    ]})
 }
 
 /// The program that `command` runs, if `install` wrote it.

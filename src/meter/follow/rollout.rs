@@ -1,12 +1,11 @@
 //! What the two ends of a Codex rollout say about its thread now.
 
-use std::ops::ControlFlow;
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Cursor;
 use crate::host::ToolCall;
 use crate::host::json::Object;
-use crate::meter::latest::find_from_end;
+use crate::meter::latest::{find_from_end, find_from_start};
 use crate::meter::scan::{Scanner, word};
 
 pub struct Thread {
@@ -18,18 +17,70 @@ pub struct Thread {
     pub path: Option<String>,
 }
 
+#[derive(PartialEq, Eq)]
+pub struct Permissions {
+    pub sandbox: String,
+    pub approval: String,
+}
+
 pub fn thread(rollout: &Path) -> Option<Thread> {
-    let mut thread = None;
     let first_line = |line: &[u8]| {
-        thread = Scanner::new(line).find(&["payload"]).map(|meta| Thread {
+        Some(Scanner::new(line).find(&["payload"]).map(|meta| Thread {
             headless: word(meta.text_at(&["source"])) == b"exec",
             forked: meta.text_at(&["forked_from_id"]).is_some(),
-            path: meta.text_at(&["agent_path"]).map(|path| path.decode().into_owned()),
-        });
-        ControlFlow::Break(())
+            path: text(meta, &["agent_path"]),
+        }))
     };
-    Cursor::default().advance(rollout, first_line).ok()?;
-    thread
+    find_from_start(rollout, first_line)?
+}
+
+/// Those of the first turn and of the last.
+pub fn permissions(rollout: &Path) -> Option<[Permissions; 2]> {
+    let of_turn = |line: &[u8]| {
+        let turn = Scanner::new(line).find(&["payload"]).filter(|_| kind(line).0 == b"turn_context")?;
+        // A policy that is a table of finer choices is taken for the one that asks.
+        let approval = text(turn, &["approval_policy"]).unwrap_or("on-request".into());
+        Some(Permissions { sandbox: text(turn, &["sandbox_policy", "type"])?, approval })
+    };
+    Some([find_from_start(rollout, of_turn)?, find_from_end(rollout, of_turn)?])
+}
+
+/// The ids of the commands that were left running. Their states are written as changes to a full copy.
+pub fn running_commands(rollout: &Path) -> Vec<String> {
+    let mut running = BTreeMap::new();
+    find_from_end(rollout, |line| {
+        let payload = Scanner::new(line).find(&["payload"])?;
+        match kind(line) {
+            (b"event_msg", b"item_completed") => {
+                running.entry(text(payload, &["item", "process_id"])?).or_insert(false);
+            }
+            (b"world_state", _) => {
+                let state = serde_json::from_slice::<Object>(line).ok()?.object("payload");
+                let sessions = state.object("state").object("command_sessions").object("sessions");
+                for (id, change) in sessions.fields() {
+                    let status = sessions.object(id).text("status");
+                    if status.is_some() || change.get() == "null" {
+                        running
+                            .entry(id.to_owned())
+                            .or_insert(status.is_some_and(|status| status == "Running"));
+                    }
+                }
+                return state.flag("full").then_some(());
+            }
+            _ => {}
+        }
+        None
+    });
+    running.into_iter().filter_map(|(id, runs)| runs.then_some(id)).collect()
+}
+
+/// What `role` said, if the line is a message of theirs.
+pub fn message(line: &[u8], role: &str) -> Option<String> {
+    let message =
+        Scanner::new(line).find(&["payload"]).filter(|_| kind(line) == (b"response_item", b"message"))?;
+    let blocks =
+        message.find(&["content"]).filter(|_| word(message.text_at(&["role"])) == role.as_bytes())?;
+    Some(blocks.items().filter_map(|block| text(block, &["text"])).collect::<Vec<_>>().join("\n"))
 }
 
 /// Whether the thread's last turn is over. One that fails or is interrupted fires no `Stop`.
@@ -71,4 +122,8 @@ pub fn reply_holding<T>(rollout: &Path, id: &str, describe: impl Fn(&ToolCall) -
 fn kind(line: &[u8]) -> (&[u8], &[u8]) {
     let record = Scanner::new(line);
     (word(record.text_at(&["type"])), word(record.text_at(&["payload", "type"])))
+}
+
+fn text(json: Scanner, path: &[&str]) -> Option<String> {
+    json.text_at(path).map(|text| text.decode().into_owned())
 }

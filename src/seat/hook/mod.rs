@@ -10,18 +10,22 @@ use super::briefing::{self, Occasion};
 pub use super::seating::continued_run;
 use super::seating::{self, SEAT_VARIABLE};
 use super::state::{Seat, Stage};
-use super::{client, look, store, window};
+use super::{client, codex, look, store, window};
 use crate::clock::Time;
 use crate::env;
 use crate::hook::Context;
-use crate::host::{Answer, Event, Kind, Source, ToolResult, Verdict};
+use crate::host::{Answer, Event, Host, Kind, Source, ToolResult, Verdict};
 use crate::notice::TAG;
 
 pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answer> {
     if event.agent.is_some() {
         return Ok(Answer::default());
     }
-    let halted = matches!(earlier.verdict, Verdict::Halt(_));
+    // A halted Codex turn goes on to its own end.
+    let halted = matches!(earlier.verdict, Verdict::Halt(_)) && event.host == Host::Claude;
+    if let (Host::Codex, Kind::Command { .. }) = (event.host, &event.kind) {
+        change(context, event, |seat| prompt::typed_in_codex(context, seat))?;
+    }
     let is_question = |result: &ToolResult| result.call.name == client::QUESTION_TOOL;
     match &event.kind {
         Kind::SessionStarted { source } => start_session(context, event, *source),
@@ -62,6 +66,18 @@ pub fn on_deadline(context: &Context, _event: &Event) -> Result<Answer> {
     look::for_waiter(context)
 }
 
+/// Whether a Codex session has a window of its own to restart in, and so any use for a waiter.
+pub fn codex_can_restart(event: &Event) -> bool {
+    codex::has_own_terminal(seating::client(event))
+}
+
+/// A Codex hook cannot wake the model by its exit. If this fails, the restart is refused for want of a brief.
+pub fn wake_codex(context: &Context, prompt: &str) {
+    if let Err(error) = codex::queue(&context.binding.session, prompt) {
+        context.log("fault", format!("{error:#}"));
+    }
+}
+
 /// A session whose start we missed takes its seat now.
 fn change(
     context: &Context,
@@ -88,7 +104,11 @@ fn start_session(context: &Context, event: &Event, source: Source) -> Result<Ans
         window::keep_from_shell()?;
     }
     let lacks_guidance = !matches!(source, Source::Resume | Source::Fork) && !context.observing();
-    if lacks_guidance && store::peek_current(context.home, &event.session).is_some_and(|seat| seat.assigned) {
+    // It rests on notices that wake a seat, and Codex has none.
+    if event.host == Host::Claude
+        && lacks_guidance
+        && store::peek_current(context.home, &event.session).is_some_and(|seat| seat.assigned)
+    {
         answer.to_model.push(guidance());
     }
     Ok(answer)

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::handoff::brief::bounded;
 use crate::hook::Context;
-use crate::host::{Answer, Event, Kind, Verdict};
+use crate::host::{Answer, Event, Host, Kind, Verdict};
 use crate::ids::Key;
 use crate::notice::{self, Origin, TAG, WakeSource};
 use crate::seat::briefing::{self, ASK_MARK, BRIEF_MARK, Occasion};
@@ -13,7 +13,7 @@ use crate::seat::delivery::Handling;
 use crate::seat::restart::PATIENCE;
 use crate::seat::route::{Route, terminal};
 use crate::seat::state::{Order, Seat, Stage, TRANSCRIPT_LAG};
-use crate::seat::{Cause, Role, flags, look, store};
+use crate::seat::{Cause, Role, codex, flags, look, store};
 use crate::{budget, wait};
 
 /// Answers a brief that is to make no request, before any other part takes it for a step.
@@ -39,7 +39,7 @@ pub fn arrive(
     let scheduled = seat.background.timer_prompts.contains(&Key::of(text.trim()));
     let by_owner = notice::origin(home, event) == Origin::Owner && !scheduled;
     let asks_for_notes = is_ours(text, ASK_MARK);
-    note_empty_box(context, seat, by_owner, is_ours(text, BRIEF_MARK));
+    note_empty_box(context, seat, by_owner, is_ours(text, BRIEF_MARK) || text == codex::CARRY_ON);
     if by_owner {
         seat.owner_wrote = Some(now);
         // The client submits our commands before it expands them, and they may make no request.
@@ -80,6 +80,13 @@ pub fn arrive(
     Ok(answer)
 }
 
+/// Codex's prompt that is one of our commands comes as no other event.
+pub fn typed_in_codex(context: &Context, seat: &mut Seat) -> Result<Answer> {
+    seat.owner_wrote = Some(context.now);
+    note_empty_box(context, seat, true, false);
+    Ok(Answer::default())
+}
+
 /// `/fresh` goes through as a prompt, with the request for notes attached.
 pub fn fresh(context: &Context, seat: &mut Seat, arguments: &str) -> Result<Answer> {
     let (home, now) = (context.home, context.now);
@@ -108,7 +115,7 @@ pub fn fresh(context: &Context, seat: &mut Seat, arguments: &str) -> Result<Answ
         context.log("seat.asked", format!("seat {}: asked for its notes by /fresh", seat.name));
         return Ok(Answer::tell_model(format!("{TAG} {}", briefing::request_for_notes(Cause::Ordered))));
     };
-    Ok(Answer::refuse(format!("/fresh did nothing: {obstacle}.")))
+    Ok(Answer::refuse(seat.session.spell(format!("/fresh did nothing: {obstacle}."))))
 }
 
 fn deliver(context: &Context, earlier: &Answer, seat: &mut Seat, text: &str) -> Answer {
@@ -125,7 +132,10 @@ fn deliver(context: &Context, earlier: &Answer, seat: &mut Seat, text: &str) -> 
     let brief = briefing::read(home, &seat.name).unwrap_or_else(|error| format!("It is lost: {error}."));
     let taken: usize = earlier.to_model.iter().map(String::len).sum();
     // The rest is for the warning about pins and for flags.
-    let room = ATTACHMENT_LIMIT.saturating_sub(taken + 1_500);
+    let room = match seat.session.host {
+        Host::Claude => ATTACHMENT_LIMIT.saturating_sub(taken + 1_500),
+        Host::Codex => usize::MAX,
+    };
     let handling = if is_brief {
         delivery.on_brief(prompt)
     } else {

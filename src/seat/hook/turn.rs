@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::amount::Tokens;
 use crate::hook::Context;
 use crate::host::json::Text;
-use crate::host::{Answer, BackgroundTask, Event, Kind, Timer, ToolResult};
+use crate::host::{Answer, BackgroundTask, Event, Host, Kind, Timer, ToolResult};
 use crate::ids::Key;
 use crate::meter::latest::{Latest, last_words};
 use crate::seat::briefing::{self, Occasion};
@@ -49,12 +49,13 @@ pub fn step<'a>(
 pub fn end(context: &Context, event: &Event, earlier: &Answer, seat: &mut Seat) -> Result<Answer> {
     let Kind::TurnEnded { reply, tasks, timers, .. } = &event.kind else { return Ok(Answer::default()) };
     let (home, now) = (context.home, context.now);
-    let turn = Key::of(reply.as_bytes()).and(event.payload.text("prompt_id").unwrap_or_default().as_bytes());
+    let id = event.payload.text("prompt_id").or_else(|| event.payload.text("turn_id")).unwrap_or_default();
+    let turn = Key::of(reply.as_bytes()).and(id.as_bytes());
     if seat.session.last_turn.replace(turn) == Some(turn) {
         return Ok(Answer::default());
     }
     // The mod's refusal of a request stands where the model's reply would.
-    let refused = reply.contains(STOP_LINE) && !seat.session.latest().turn_over;
+    let refused = event.host == Host::Claude && reply.contains(STOP_LINE) && !seat.session.latest().turn_over;
     if refused {
         keep_last_words(context, seat)?;
     }
@@ -126,7 +127,8 @@ pub fn brief_at_stop(context: &Context, seat: &mut Seat) -> Result<Answer> {
 }
 
 pub fn compact(context: &Context, seat: &mut Seat, automatic: bool) -> Result<Answer> {
-    if automatic && restart_can_follow(context, seat) {
+    // On Codex, holding a compaction off would end the turn.
+    if automatic && seat.session.host == Host::Claude && restart_can_follow(context, seat) {
         context.log("seat.held_compaction", format!("seat {}: a fresh restart can still follow", seat.name));
         if !context.observing() {
             return Ok(Answer::refuse("tokenstile: a fresh restart follows this turn."));

@@ -1,6 +1,6 @@
 //! Reading the client's input box from a styled capture of its pane.
 
-use crate::seat::client::{PROMPT_GLYPH, SHELL_GLYPH};
+use crate::seat::client::{PROMPT_GLYPHS, SHELL_GLYPHS};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum InputBox {
@@ -26,9 +26,11 @@ pub fn read(capture: &str) -> InputBox {
     let mut parts = rows.rsplit(is_rule);
     let (Some(inside), Some(_above)) = (parts.nth(1), parts.next()) else { return InputBox::Missing };
     let inside = inside.join(&Cell { glyph: '\n', ..Cell::default() });
-    let opens_with = |glyph: &str| inside.iter().map(|cell| cell.glyph).take(2).eq(glyph.chars());
-    if !opens_with(PROMPT_GLYPH) {
-        return if opens_with(SHELL_GLYPH) { InputBox::ShellMode } else { InputBox::Missing };
+    let opens_with = |glyphs: [&str; 2]| {
+        glyphs.iter().any(|glyph| inside.iter().map(|cell| cell.glyph).take(2).eq(glyph.chars()))
+    };
+    if !opens_with(PROMPT_GLYPHS) {
+        return if opens_with(SHELL_GLYPHS) { InputBox::ShellMode } else { InputBox::Missing };
     }
     // Ghost text is dim, except for the cursor on its first character.
     let body = &inside[2..];

@@ -8,7 +8,6 @@ use super::pane::{self, InputBox};
 use super::{Input, terminal};
 use crate::env;
 use crate::process::Process;
-use crate::seat::client::CLEAR_COMMAND;
 
 /// An Enter that follows text more closely than this is taken for part of a paste.
 const PASTE_GAP: Duration = Duration::from_millis(350);
@@ -39,19 +38,19 @@ impl Pane {
         }
     }
 
-    /// Presses Enter only while the box holds the command and nothing else. `false` if it did not.
-    pub fn clear(&self) -> bool {
-        self.run("send-keys", &["-l", CLEAR_COMMAND]);
+    /// Presses Enter only while the box holds `line` and nothing else. `false` if it did not.
+    pub fn enter(&self, line: &str) -> bool {
+        self.run("send-keys", &["-l", line]);
         let mut before = None;
         for _ in 0..MOST_LOOKS {
             sleep(PASTE_GAP);
             let seen = self.input_box();
             if let Some(InputBox::Typed(text)) = seen.as_ref().filter(|_| seen == before) {
-                if text == CLEAR_COMMAND {
+                if text.split_whitespace().eq(line.split_whitespace()) {
                     return self.run("send-keys", &["Enter"]).is_some();
                 }
-                if !CLEAR_COMMAND.starts_with(text.as_str()) {
-                    self.take_back(text);
+                if !line.starts_with(text.as_str()) {
+                    self.take_back(line, text);
                     return false;
                 }
             }
@@ -60,12 +59,19 @@ impl Pane {
         false
     }
 
+    pub fn becomes_empty(&self) -> bool {
+        (0..MOST_LOOKS).any(|_| {
+            sleep(PASTE_GAP);
+            self.input() == Input::Empty
+        })
+    }
+
     /// Someone began to type as we did. Our word is removed where its place is certain.
-    fn take_back(&self, text: &str) {
-        let keys = match text.split_once(CLEAR_COMMAND) {
-            Some((_, "")) => vec!["BSpace"; CLEAR_COMMAND.len()],
+    fn take_back(&self, line: &str, text: &str) {
+        let keys = match text.split_once(line) {
+            Some((_, "")) => vec!["BSpace"; line.len()],
             Some(("", _)) if !text.contains('\n') => {
-                [&["Home"][..], &["DC"; CLEAR_COMMAND.len()], &["End"]].concat()
+                [&["Home"][..], &vec!["DC"; line.len()], &["End"]].concat()
             }
             _ => return,
         };

@@ -150,8 +150,7 @@ fn the_owner_sets_and_raises_the_cap_from_the_prompt_at_no_cost() {
     window.submit("Go on.");
     window.0.wait_for("Reply two.");
 
-    window.submit("/clear");
-    eventually("a clear screen", || !window.0.tmux(&["capture-pane", "-p"]).contains("Reply two."));
+    window.clear();
     window.submit("Go on.");
     window.0.wait_for("this is a new run, with the same cap");
 }

@@ -114,6 +114,12 @@ impl Window {
     }
 
     #[track_caller]
+    pub fn clear(&self) {
+        self.submit("/clear");
+        eventually("a clear screen", || !self.0.tmux(&["capture-pane", "-p"]).contains("Worked for"));
+    }
+
+    #[track_caller]
     pub fn type_text(&self, text: &str) {
         self.0.keys(&["-l", "--", text]);
         self.0.wait_for(&format!("› {text}"));

@@ -34,7 +34,7 @@ fn nothing_is_enforced_until_the_user_approves_and_doctor_says_so() {
     let said = codex.says(&["install", "--host", "codex"]);
     assert!(said.contains("BUDGET_CAP_REACHED") && said.contains("until you approve the hooks"), "{said}");
     assert_eq!(fs::read(codex.file("config.toml")).unwrap(), config);
-    assert_eq!(problems(&codex), ["trust: 12 of the 12 hooks are not approved, so Codex skips them"]);
+    assert_eq!(problems(&codex), ["trust: 13 of the 13 hooks are not approved, so Codex skips them"]);
     codex.exec_unapproved(&["Work."]);
     assert_eq!(mock.requests().len(), 1);
 
@@ -53,7 +53,7 @@ fn nothing_is_enforced_until_the_user_approves_and_doctor_says_so() {
     assert_eq!(mock.requests().len(), 1);
 
     codex.edit_config(|config| config.replacen("trusted_hash", "enabled = false\ntrusted_hash", 1));
-    assert_eq!(problems(&codex), ["trust: 1 of the 12 hooks are switched off"]);
+    assert_eq!(problems(&codex), ["trust: 1 of the 13 hooks are switched off"]);
     codex.edit_config(|config| config.replace("apps = false", "apps = false, hooks = false"));
     assert_eq!(problems(&codex), ["trust: Codex loads none of the hooks"]);
 }

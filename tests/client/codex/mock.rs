@@ -20,6 +20,7 @@ pub struct Request {
     pub step: u64,
     pub from_agent: bool,
     pub compaction: bool,
+    pub model: String,
     pub input: Vec<Value>,
     pub charge: u64,
 }
@@ -173,6 +174,7 @@ fn serve(
         step: step + u64::from(!compaction),
         from_agent: exchange.headers.contains_key("x-openai-subagent") && !compaction,
         compaction,
+        model: body["model"].as_str().unwrap_or_default().into(),
         input: body["input"].as_array().cloned().unwrap_or_default(),
         charge: 0,
     };
