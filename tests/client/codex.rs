@@ -6,3 +6,4 @@ mod install;
 mod mock;
 mod seat;
 mod wait;
+mod wire;

@@ -27,8 +27,9 @@ const WAIT_FOR_BATCH: Duration = Duration::from_secs(45);
 const LARGEST_RESULT: Tokens = Tokens(10_000);
 
 /// What the cap's texts say of Claude Code, and what is true here.
-const REWORDINGS: [(&str, &str); 4] = [
-    (" /cap", " tokenstile cap"),
+const REWORDINGS: [(&str, &str); 5] = [
+    (" /cap ", " tokenstile cap "),
+    (" /cap.", " tokenstile cap."),
     ("and end your turn; their reports will wake you", "and call wait_agent once, with a long timeout"),
     ("SendMessage resumes", "A follow-up task resumes"),
     ("No request follows a tool call", "Any further tool call is refused"),
@@ -266,4 +267,28 @@ fn reword(mut answer: Answer) -> Answer {
         }
     }
     answer
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::run::Doubt;
+    use crate::settings::Mode;
+
+    #[test]
+    fn no_text_keeps_advice_that_is_only_true_of_claude_code() {
+        let mut run = Run::new("run".parse().unwrap(), Mode::Enforce);
+        let agent = LaneId::Agent("a".parse().unwrap());
+        run.lanes.push(Lane::new(agent, "s".parse().unwrap(), Role::Background));
+        let texts = vec![
+            words::wind_down(&run),
+            words::room_again(&run),
+            words::doubt(&Doubt::BadSetting(String::new())),
+            words::doubt(&Doubt::LostLedger),
+            words::REPORT_NOW.to_owned(),
+        ];
+        assert!(REWORDINGS.iter().all(|(claude, _)| texts.concat().contains(claude)));
+        let reworded = reword(Answer { to_model: texts, ..Answer::default() }).to_model.concat();
+        assert!(!["/cap", "wake", "SendMessage"].iter().any(|word| reworded.contains(word)), "{reworded}");
+    }
 }

@@ -237,6 +237,34 @@ fn an_agent_that_overruns_is_denied_its_tools_and_not_started_again() {
 }
 
 #[test]
+fn a_root_that_is_out_of_room_waits_for_the_agent_that_holds_the_rest() {
+    let (mock, codex) = capped(2_500_000, |request| match (request.from_agent, request.step) {
+        (true, 1) => Reply::in_one_cell("tokenstile wait --file go"),
+        (true, _) => Reply::text("The report."),
+        (false, 1) => Reply::spawn("a"),
+        _ if request.holds("The report.") => Reply::text("Done."),
+        _ if request.holds("call wait_agent once") => Reply::shell("touch go").and(Reply::wait_for_agent()),
+        _ => work().context(100_000),
+    });
+    let run = codex.exec(&["Work."]);
+    assert!(mock.heard("The report.") && !mock.heard(DENIED));
+    assert_settled(&codex, &run.session, &mock);
+}
+
+#[test]
+fn an_interrupt_during_a_tool_leaves_nothing_held() {
+    let (mock, codex) =
+        capped(2_000_000, |_| Reply::in_one_cell("touch began; tokenstile wait --file never"));
+    let window = codex.window(&["codex", TRUSTING]);
+    window.submit("Work.");
+    eventually("the tool", || codex.sandbox.project().join("began").exists());
+    window.0.keys(&["Escape"]);
+    window.0.wait_for("interrupted");
+    window.submit("tokenstile budget");
+    window.0.wait_for(&format!("BUDGET: used={} reserved=0 unknown=0", mock.bill()));
+}
+
+#[test]
 fn an_agent_that_fails_gives_its_room_back() {
     let (mock, codex) = capped(2_000_000, |request| match (request.from_agent, request.step) {
         (true, _) => Reply::failure(),

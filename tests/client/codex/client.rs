@@ -116,6 +116,11 @@ impl Window {
     #[track_caller]
     pub fn clear(&self) {
         self.submit("/clear");
+        self.wait_clear();
+    }
+
+    #[track_caller]
+    pub fn wait_clear(&self) {
         eventually("a clear screen", || !self.0.tmux(&["capture-pane", "-p"]).contains("Worked for"));
     }
 

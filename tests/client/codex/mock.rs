@@ -73,6 +73,17 @@ impl Reply {
         Self::cell(&format!("text(await tools.exec_command({}))", json!({"cmd": command})))
     }
 
+    /// What the wait guard tells the model to write.
+    pub fn in_one_cell(command: &str) -> Self {
+        Self::cell(&format!(
+        "// @exec: {{\"yield_time_ms\": 600000}}
+        let result = await tools.exec_command({});
+        while (result.session_id) result = await tools.write_stdin({{session_id: result.session_id, chars: ''}});
+        text(result);",
+        json!({"cmd": command})
+    ))
+    }
+
     /// `name` may start with a namespace and a dot.
     pub fn call(name: &str, arguments: Value) -> Self {
         let (namespace, name) =

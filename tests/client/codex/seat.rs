@@ -160,3 +160,34 @@ fn with_no_route_fresh_saves_the_brief_for_the_owners_clear() {
     window.0.wait_for("Carrying on.");
     assert_restarted(&codex, &mock);
 }
+
+#[test]
+fn a_plain_session_under_tmux_starts_no_turn_after_its_restart() {
+    let mock = Mock::start(outgrows);
+    let codex = Codex::installed(&mock).env("TOKENSTILE_OWNER_QUIET", "0s");
+    let window = codex.window(&["codex", "--no-daemon", TRUSTING, "Build the thing."]);
+    eventually("the restart", || seats(&codex).first().is_some_and(|seat| seat["state"] == "restarting"));
+    window.wait_clear();
+    assert_eq!(mock.requests().len(), 2);
+    window.submit("What next?");
+    window.0.wait_for("Its last reply:");
+    window.0.wait_for("Carrying on.");
+    assert_restarted(&codex, &mock);
+}
+
+#[test]
+fn launching_a_seat_again_finishes_a_restart_that_was_cut_short() {
+    let mock = Mock::start(outgrows);
+    let codex = Codex::installed(&mock);
+    let window = launch(&codex, &[], &["Build the thing."]);
+    window.0.wait_for("First reply.");
+    window.submit("tokenstile fresh");
+    // Keys for tmux itself would be lost, so the restart stops short of `/clear`.
+    window.0.tmux(&["copy-mode"]);
+    wait_refused(&codex, "dialog");
+    drop(window);
+    eventually("the seat to be free", || seats(&codex)[0]["state"] == "ended");
+    let window = codex.window(&["tokenstile", "seat", "launch", "--name", "ada", "--", TRUSTING]);
+    window.0.wait_for("Carrying on.");
+    assert_restarted(&codex, &mock);
+}

@@ -5,24 +5,13 @@ use serde_json::json;
 use super::client::Codex;
 use super::mock::{Mock, Reply};
 
-/// What the guard tells the model to write.
-fn in_one_cell(command: &str) -> Reply {
-    Reply::cell(&format!(
-        "// @exec: {{\"yield_time_ms\": 600000}}
-        let result = await tools.exec_command({});
-        while (result.session_id) result = await tools.write_stdin({{session_id: result.session_id, chars: ''}});
-        text(result);",
-        json!({"cmd": command})
-    ))
-}
-
 #[test]
 fn sleeps_are_denied_and_the_advised_wait_costs_one_request() {
     let mock = Mock::start(|request| match request.step {
         1 => Reply::shell("sleep 60; touch slept"),
         2 => Reply::call("clock.sleep", json!({"duration_ms": 60_000})),
         // Longer than the 10 s after which a command yields.
-        3 => in_one_cell("tokenstile wait --delay 12s && echo over-$((6 * 7))"),
+        3 => Reply::in_one_cell("tokenstile wait --delay 12s && echo over-$((6 * 7))"),
         _ => Reply::text("Done."),
     });
     let codex = Codex::installed(&mock);
