@@ -100,8 +100,10 @@ impl<'a> Fleet<'a> {
         let ordered = std::mem::take(&mut self.lead.model().ordered);
         for (number, (worker, restarts)) in self.workers.iter().zip(restarts).enumerate() {
             let worked = period.parts.iter().any(|part| part.worker == number);
-            if ordered.iter().any(|name| name == worker.name) || worked && self.is_due(worker) {
-                self.let_restart(worker, restarts);
+            if ordered.iter().any(|name| name == worker.name) {
+                self.let_restart(worker, || worker.model().counts.restarts > restarts);
+            } else if worked {
+                self.let_restart(worker, || !self.is_due(worker));
             }
         }
         late
@@ -124,10 +126,10 @@ impl<'a> Fleet<'a> {
     /// Whether the notice was in the lead's next request.
     fn tell_lead(&self, feed: usize, notice: &Notice) -> bool {
         let (lead, kept_back) = (&self.lead, self.kept_back());
-        let (next_call, restarts) = {
+        let next_call = {
             let mut model = lead.model();
             model.unread.push(notice.clone());
-            (model.purposes.len(), model.counts.restarts)
+            model.purposes.len()
         };
         let sent = Instant::now();
         if notice.wake == Wake::Owner {
@@ -140,8 +142,8 @@ impl<'a> Fleet<'a> {
             read_in().is_some() || sent.elapsed() > BEFORE_ASKING && self.kept_back() > kept_back
         });
         lead.until("the end of its turn", || lead.at_rest());
-        if read_in().is_some() && self.is_due(lead) {
-            self.let_restart(lead, restarts);
+        if read_in().is_some() {
+            self.let_restart(lead, || !self.is_due(lead));
         }
         read_in() == Some(next_call)
     }
@@ -161,7 +163,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// A real seat has minutes between turns. This one gets as long as it takes to restart or be refused.
-    fn let_restart(&self, seat: &Seat, restarts_before: usize) {
+    fn let_restart(&self, seat: &Seat, done: impl Fn() -> bool) {
         let refused = || {
             let listing = seat.listing();
             let refusal = &listing["refusals"][0];
@@ -173,12 +175,8 @@ impl<'a> Fleet<'a> {
             refused
         };
         seat.until("a restart or a refusal", || {
-            std::thread::sleep(Duration::from_millis(100));
-            let (restarted, asked) = {
-                let model = seat.model();
-                (model.counts.restarts > restarts_before, model.has_just_written_notes())
-            };
-            seat.at_rest() && (restarted || !asked && refused())
+            let over = done() || !seat.model().has_just_written_notes() && seat.at_rest() && refused();
+            over && seat.at_rest()
         });
     }
 }
