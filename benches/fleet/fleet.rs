@@ -1,5 +1,5 @@
-//! Takes a fleet through the day. In each period the workers and the lead run side by side, and the
-//! clock moves only once all are at rest.
+//! Takes a fleet through the day. In each period the workers take their turns and then the lead gets
+//! its notices, so that no flag races a prompt. The clock moves only once all are at rest.
 
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
@@ -89,21 +89,20 @@ impl<'a> Fleet<'a> {
 
     /// Returns how many urgent notices were late.
     fn pass(&self, period: &Period) -> usize {
-        let restarts: Vec<_> = self.workers.iter().map(|worker| worker.model().counts.restarts).collect();
-        let late = std::thread::scope(|scope| {
+        std::thread::scope(|scope| {
             for part in &period.parts {
                 scope.spawn(|| self.work(part));
             }
-            let notices = period.notices.iter().enumerate();
-            notices.filter(|(feed, notice)| !self.tell_lead(*feed, notice) && notice.wake.is_urgent()).count()
         });
+        let restarts: Vec<_> = self.workers.iter().map(|worker| worker.model().counts.restarts).collect();
+        let notices = period.notices.iter().enumerate();
+        let late = notices
+            .filter(|(feed, notice)| !self.tell_lead(*feed, notice) && notice.wake.is_urgent())
+            .count();
         let ordered = std::mem::take(&mut self.lead.model().ordered);
-        for (number, (worker, restarts)) in self.workers.iter().zip(restarts).enumerate() {
-            let worked = period.parts.iter().any(|part| part.worker == number);
+        for (worker, restarts) in self.workers.iter().zip(restarts) {
             if ordered.iter().any(|name| name == worker.name) {
                 self.let_restart(worker, || worker.model().counts.restarts > restarts);
-            } else if worked {
-                self.let_restart(worker, || !self.is_due(worker));
             }
         }
         late
@@ -121,6 +120,7 @@ impl<'a> Fleet<'a> {
             }
             at_rest && model.part.is_none() && !model.in_turn
         });
+        self.let_restart(worker, || !self.is_due(worker));
     }
 
     /// Whether the notice was in the lead's next request.
