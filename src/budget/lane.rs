@@ -298,6 +298,14 @@ impl Lane {
         self.compacting = Tokens::ZERO;
     }
 
+    /// Word that the last request failed may come after the lane was taken for cut off in mid-request.
+    pub fn fail(&mut self) {
+        if let Some(rest) = self.rest.as_mut().filter(|rest| rest.ending == Ending::Cut) {
+            rest.ending = Ending::Failed;
+            self.unrecorded.pop_if(|hold| !hold.exact && hold.tool.is_none());
+        }
+    }
+
     /// Gives up on the records that never came, and returns what was probably billed without one.
     pub fn write_off(&mut self) -> Tokens {
         let cut = self.rest.is_some_and(|rest| rest.ending == Ending::Cut);

@@ -42,11 +42,6 @@ pub fn held_by(home: &Home, session: &SessionId) -> anyhow::Result<Vec<String>> 
         .collect())
 }
 
-/// Whether a shell command waits in the foreground.
-pub fn is_foreground_wait(command: &str) -> bool {
-    classify::classify(command).is_some()
-}
-
 /// Each program that a shell command would run, as its words, through wrappers such as `timeout` and `bash -c`.
 pub fn invocations(command: &str) -> Vec<Vec<String>> {
     shell::Step::parse(command).map(|step| step.invocations()).unwrap_or_default()

@@ -29,7 +29,9 @@ fn up_to_launch(request: &Request, handoff_flags: &str) -> Option<Reply> {
         1 => tokenstile(&format!("check {RECORD} --step 1 --next 11.5")),
         2 => Reply::new().bash("sleep 1"),
         3 => tokenstile(&format!("check {RECORD} --step 11.5 --next 12")),
-        4 if text.contains("verdict=delegate") => tokenstile(&format!("handoff {RECORD} --from 12 --to 22 --base main {handoff_flags}")),
+        4 if text.contains("verdict=delegate") => {
+            tokenstile(&format!("handoff {RECORD} --from 12 --to 22 --base main {handoff_flags}"))
+        }
         5 => tokenstile(&format!("launch --in {}", after(&text, "HANDOFF: "))),
         6 => tokenstile(&format!("wait --pid {} && tokenstile reconcile {RECORD}", after(&text, " pid="))),
         _ => return None,
@@ -40,7 +42,8 @@ fn up_to_launch(request: &Request, handoff_flags: &str) -> Option<Reply> {
 fn shipper(mock: &Mock, plugin: Plugin) -> Client {
     let client = Client::new(&Sandbox::new(), mock, plugin);
     client.sandbox.write("project/.claude/commands/ship.md", "Ship it: $ARGUMENTS");
-    let commit = "git init -qb main && git add . && git -c user.name=A -c user.email=a@example.com commit -qm one";
+    let commit =
+        "git init -qb main && git add . && git -c user.name=A -c user.email=a@example.com commit -qm one";
     assert!(client.sandbox.command("sh").args(["-c", commit]).status().unwrap().success());
     client
 }
@@ -49,8 +52,14 @@ fn shipper(mock: &Mock, plugin: Plugin) -> Client {
 fn a_whole_ship_delegates_hits_its_cap_resumes_and_closes() {
     for plugin in Plugin::BOTH {
         let mock = Mock::start(|request| {
-            let resume = |words| tokenstile(&format!("resume {RECORD} --token-cap 60M --approved-by owner --words '{words}'"));
-            let review = || tokenstile(&format!("check {RECORD} --step 9 --next dispatch:specialist,red-team --projected 20M"));
+            let resume = |words| {
+                tokenstile(&format!("resume {RECORD} --token-cap 60M --approved-by owner --words '{words}'"))
+            };
+            let review = || {
+                tokenstile(&format!(
+                    "check {RECORD} --step 9 --next dispatch:specialist,red-team --projected 20M"
+                ))
+            };
             match (is_child(request), request.step) {
                 (true, 0) => tokenstile(&format!("check {RECORD} --next 13")),
                 (true, 1) => Reply::new().agent("[[docs]]"),
@@ -69,7 +78,8 @@ fn a_whole_ship_delegates_hits_its_cap_resumes_and_closes() {
         assert_eq!(client.sandbox.status(&session)["state"], "stopped");
         client.print("Yes, raise it to finish.", &["--resume", &session]);
 
-        let parent: Vec<_> = mock.turns().into_iter().filter(|call| call.request.session == session).collect();
+        let parent: Vec<_> =
+            mock.turns().into_iter().filter(|call| call.request.session == session).collect();
         let expected = [
             (7, "status=complete steps=12-22"),
             (8, "status=complete steps=12-22"),
@@ -79,11 +89,18 @@ fn a_whole_ship_delegates_hits_its_cap_resumes_and_closes() {
             (14, "admission_cap=60000000"),
         ];
         for (step, text) in expected {
-            assert!(parent[step].request.newest_text().contains(text), "{plugin:?} {step}: {}", parent[step].request.newest_text());
+            assert!(
+                parent[step].request.newest_text().contains(text),
+                "{plugin:?} {step}: {}",
+                parent[step].request.newest_text()
+            );
         }
         assert_eq!(mock.turns().len() - parent.len(), 5, "the child and its subagent");
         let status = client.sandbox.status(&session);
-        assert_eq!(json!([status["used"], status["reserved"], status["unknown"]]), json!([mock.bill().total(), 0, 0]));
+        assert_eq!(
+            json!([status["used"], status["reserved"], status["unknown"]]),
+            json!([mock.bill().total(), 0, 0])
+        );
     }
 }
 
@@ -118,7 +135,8 @@ fn a_killed_child_is_interrupted_and_its_recover_line_works() {
             *pid.lock().unwrap() = after(&request.full_text(), " pid=").parse().ok();
             up_to_launch(request, "").unwrap()
         }
-        (_, 7) => Reply::new().bash(request.newest_text().lines().find_map(|line| line.strip_prefix("RECOVER: ")).unwrap()),
+        (_, 7) => Reply::new()
+            .bash(request.newest_text().lines().find_map(|line| line.strip_prefix("RECOVER: ")).unwrap()),
         _ => up_to_launch(request, "").unwrap_or(Reply::say("Done.")),
     });
     shipper(&mock, Plugin::Hooks).print("/ship --token-cap 12M", &[]);

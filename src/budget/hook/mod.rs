@@ -188,7 +188,7 @@ impl<'a> Visit<'a> {
                             call.input.text("name").map(|name| crate::text::clip(&name, 128).into_owned());
                         lifecycle::returned(run, &self.lane, launch, name, now);
                     }
-                    Kind::TurnFailed => lifecycle::end(run, &self.lane, Ending::Failed, now),
+                    Kind::TurnFailed => lifecycle::failed(run, &self.lane, now),
                     Kind::Interrupted => lifecycle::end(run, &self.lane, Ending::Cut, now),
                     _ => {}
                 }

@@ -45,7 +45,7 @@ impl<'a> Visit<'a> {
 
     fn note_permission_mode(&self, run: &mut Run) {
         if self.event.agent.is_none() && !self.context.binding.child {
-            run.permission_mode = self.event.payload.get("permission_mode");
+            run.permission_mode = self.event.payload.get("permission_mode").or(run.permission_mode.take());
         }
     }
 

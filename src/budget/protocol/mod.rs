@@ -2,6 +2,7 @@
 //! `docs/protocol.md` is the user's view.
 
 mod checkpoint;
+mod child_start;
 mod children;
 mod desk;
 pub mod plan;
@@ -11,7 +12,8 @@ pub mod rules;
 mod start;
 mod state;
 
-pub use children::{HandoffRequest, launch, verify, verify_for_hook};
+pub use child_start::{launch, verify, verify_for_hook};
+pub use children::HandoffRequest;
 pub use desk::{Desk, Locator, Readings, Report};
 pub use start::{MeterChoice, ResumeRequest, StartRequest, resume, start};
 pub use state::{Delegation, MeterKind, Protocol, ReservationId};

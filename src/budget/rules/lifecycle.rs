@@ -105,15 +105,21 @@ pub fn end(run: &mut Run, id: &LaneId, ending: Ending, now: Time) {
     tools_over(run, id, if ending == Ending::Cut { Ending::Cut } else { Ending::Failed }, now);
 }
 
+/// The lane's last request met an API error, so it was not billed.
+pub fn failed(run: &mut Run, id: &LaneId, now: Time) {
+    end(run, id, Ending::Failed, now);
+    run.change_lane(id, Lane::fail);
+}
+
 /// A notice names agents that have ended. One that has since resumed is at work again.
 pub fn notified(run: &mut Run, notice: &str, now: Time) {
     let names = |agent: &crate::ids::AgentId| notice.contains(&format!("<task-id>{agent}</task-id>"));
-    for (status, ending) in
-        [("<status>killed</status>", Ending::Cut), ("<status>failed</status>", Ending::Failed)]
-    {
-        if notice.contains(status) {
-            end_where(run, ending, now, |lane| matches!(&lane.id, LaneId::Agent(agent) if names(agent)));
-        }
+    let named = |lane: &Lane| matches!(&lane.id, LaneId::Agent(agent) if names(agent));
+    if notice.contains("<status>killed</status>") {
+        end_where(run, Ending::Cut, now, named);
+    } else if notice.contains("<status>failed</status>") {
+        end_where(run, Ending::Failed, now, named);
+        run.lanes.iter_mut().filter(|lane| named(lane)).for_each(Lane::fail);
     }
     run.reports_due.retain(|agent| !names(agent));
 }

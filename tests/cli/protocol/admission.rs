@@ -4,7 +4,10 @@ use crate::support::Sandbox;
 #[test]
 fn exactly_at_the_cap_is_admitted_and_one_token_over_stops() {
     // 25M less 1M used, the 2M reserve and the 2.48M stop overhead.
-    let check = |projected: u64| Ship::started("--token-cap 25M").run(&format!("check --step 4 --next 5 --reading 1100000 --projected {projected}"));
+    let check = |projected: u64| {
+        Ship::started("--token-cap 25M")
+            .run(&format!("check --step 4 --next 5 --reading 1100000 --projected {projected}"))
+    };
     check(19_520_000).is(0, "verdict=continue\nRESERVATION: ");
     check(19_520_001).is(3, "verdict=stop\nBUDGET_CAP_REACHED");
 }
@@ -18,7 +21,8 @@ fn a_stop_holds_until_the_owner_raises_the_cap() {
     ship.run("check --next 6 --reading 900000 --projected 1").is(3, "STOP: reason=budget_exhausted");
     ship.run("start --token-cap 1B --reading 900000").is(3, "the cap stays 8000000");
     ship.run("resume --token-cap 200M --reading 900000").is(2, "BUDGET_OWNER_REQUIRED");
-    ship.run("resume --token-cap 200M --approved-by owner --words 'raise it to finish' --reading 950000").ok();
+    ship.run("resume --token-cap 200M --approved-by owner --words 'raise it to finish' --reading 950000")
+        .ok();
     ship.run("check --step 6 --next 7 --reading 1050000 --prior-reading 950000").is(0, "verdict=continue");
     ship.run("close").ok();
     ship.shell("tokenstile log").is(0, "\"raise it to finish\" (unverified)");
@@ -34,12 +38,16 @@ fn a_reservation_is_spent_once() {
     let start = |role: &str, id: &str| ship.run(&format!("dispatch --start {role} --reservation {id}"));
     let id = batch.line("RESERVATION");
     let first = start("specialist", id).ok().text;
-    for (role, id) in [("specialist", id), ("fix-check", id), ("red-team", &step), ("red-team", "ship-other-r2")] {
+    for (role, id) in
+        [("specialist", id), ("fix-check", id), ("red-team", &step), ("red-team", "ship-other-r2")]
+    {
         start(role, id).is(3, "BUDGET_CHECK_SKIPPED");
     }
     ship.run(&format!("release --reservation {id}")).is(2, "has started");
     let second = start("review", id).ok().text;
-    let finish = |token: &str| ship.run(&format!("dispatch --finish {} --reading 1100000", token.trim())).ok().figure("reserved");
+    let finish = |token: &str| {
+        ship.run(&format!("dispatch --finish {} --reading 1100000", token.trim())).ok().figure("reserved")
+    };
     assert_eq!([finish(&first), finish(&second), finish(&second)], [23_860_000, 9_000_000, 9_000_000]);
     // Two reviewers cost 1M, so the next is priced at 500K and half as much again.
     assert_eq!(ship.run("check --next dispatch:fix-check --reading 1100000").figure("projected"), 750_000);
@@ -63,7 +71,10 @@ fn close_audits_dispatches_that_had_no_reservation() {
 fn delegation_follows_the_thresholds() {
     let verdict = |flags: &str, next: &str, call: Option<u64>| {
         let prior = call.map(|call| format!("--prior-reading {}", 900_000 - call)).unwrap_or_default();
-        Ship::started(flags).run(&format!("check --next {next} --reading 900000 {prior}")).field("verdict").to_owned()
+        Ship::started(flags)
+            .run(&format!("check --next {next} --reading 900000 {prior}"))
+            .field("verdict")
+            .to_owned()
     };
     assert_eq!(verdict("--token-cap 90M", "7", Some(149_999)), "continue");
     assert_eq!(verdict("--token-cap 90M", "12", Some(150_000)), "delegate");
@@ -73,7 +84,8 @@ fn delegation_follows_the_thresholds() {
     assert_eq!(verdict("--token-cap 90M --delegate never", "7", Some(150_000)), "stop");
     assert_eq!(verdict("", "7", Some(500_000)), "continue");
     for (prior, verdict) in [(100_001, "continue"), (100_000, "delegate")] {
-        let start = Ship::on(Sandbox::new()).run(&format!("start --token-cap 25M --reading 200000 --prior-reading {prior}"));
+        let start = Ship::on(Sandbox::new())
+            .run(&format!("start --token-cap 25M --reading 200000 --prior-reading {prior}"));
         assert_eq!(start.ok().field("verdict"), verdict);
     }
 }

@@ -32,18 +32,22 @@ fn the_sub_cap_is_the_room_left_and_the_brief_is_private() {
 fn a_child_counts_as_the_larger_of_its_sub_cap_and_its_spend() {
     let (ship, handoff) = handed_off("--sub-cap 5M");
     verify(&ship, &handoff).ok();
-    ship.run("check --next 12 --reading 1600000").is(0, "used=1000000 reserved=2250000 unknown=0 admission_cap=5000000");
-    parent(&ship, &handoff, "check --next 5 --projected 0 --reading 1600000").is(0, "used=1500000 reserved=4000000");
+    ship.run("check --next 12 --reading 1600000")
+        .is(0, "used=1000000 reserved=2250000 unknown=0 admission_cap=5000000");
+    parent(&ship, &handoff, "check --next 5 --projected 0 --reading 1600000")
+        .is(0, "used=1500000 reserved=4000000");
     ship.run("handoff --from 13 --to 22 --reading 1600000").is(2, "never delegates");
     let stop = ship.run("check --next 13 --reading 6600000").is(3, "STOP: reason=budget_exhausted");
-    parent(&ship, &handoff, "check --next 5 --projected 0 --reading 6600000").is(0, "used=6500000 reserved=0");
+    parent(&ship, &handoff, "check --next 5 --projected 0 --reading 6600000")
+        .is(0, "used=6500000 reserved=0");
     ship.shell(stop.line("RECOVER")).is(0, "status=incomplete steps=12-13");
     ship.run("reconcile --reading 6600000").is(3, "STOP: reason=child_incomplete");
 }
 
 #[test]
 fn each_pin_moved_alone_refuses_and_pinning_leaves_the_repository_alone() {
-    let tree = "$(git hash-object -w -t tree /dev/null >/dev/null; git ls-tree HEAD | sed s/b$/c/ | git mktree)";
+    let tree =
+        "$(git hash-object -w -t tree /dev/null >/dev/null; git ls-tree HEAD | sed s/b$/c/ | git mktree)";
     let moves = [
         ("head", "git commit -q --allow-empty -m more".to_owned()),
         ("merge_base", "git branch -f main work".to_owned()),
@@ -57,7 +61,12 @@ fn each_pin_moved_alone_refuses_and_pinning_leaves_the_repository_alone() {
         let reviewed = ship.shell(&format!("echo dirty > untracked; echo {tree}")).text;
         let repository = || ship.shell("find .git -type f | sort | xargs cksum").text;
         let before = repository();
-        let handoff = ship.run(&format!("handoff --from 12 --to 22 --base main --reading 600000 --reviewed-tree {}", reviewed.trim())).ok();
+        let handoff = ship
+            .run(&format!(
+                "handoff --from 12 --to 22 --base main --reading 600000 --reviewed-tree {}",
+                reviewed.trim()
+            ))
+            .ok();
         verify(&ship, &handoff).ok();
         assert_eq!(repository(), before);
 
@@ -81,7 +90,11 @@ fn a_child_that_leaves_no_return_is_interrupted_and_can_be_replaced() {
     ship.run("check --next 12").ok();
     ship.run("check --next 13").ok();
     ship.run("check --next 14").is(2, "past this child's segment");
-    let reconcile = || ship.run("reconcile").is(3, "STOP: reason=child_interrupted").is(3, "used=2250000 reserved=0 unknown=2250000");
+    let reconcile = || {
+        ship.run("reconcile")
+            .is(3, "STOP: reason=child_interrupted")
+            .is(3, "used=2250000 reserved=0 unknown=2250000")
+    };
     reconcile();
     let again = ship.shell(reconcile().line("RECOVER")).ok();
     verify(&ship, &again).ok();

@@ -23,7 +23,9 @@ fn a_cap_needs_a_meter() {
     ship.run("start --token-cap 25M").is(2, "BUDGET_METER_UNAVAILABLE");
     ship.run("start --token-cap 25M --session nobody").is(2, "BUDGET_METER_UNAVAILABLE");
     ship.run("start --token-cap 25M --meter capy").is(2, "BUDGET_READING_MISSING");
-    Ship::on(ship.sandbox.clone().env("GSTACK_SHIP_TOKEN_CAP", "lots")).run("start --reading 1").is(2, "\"lots\"");
+    Ship::on(ship.sandbox.clone().env("GSTACK_SHIP_TOKEN_CAP", "lots"))
+        .run("start --reading 1")
+        .is(2, "\"lots\"");
     ship.run("start").is(0, "admission_cap=none tail=0 unit=none meter=none");
     assert!(!ship.run("check --next 7").ok().text.contains("RESERVATION"));
 }
@@ -34,7 +36,11 @@ fn a_change_of_meter_opens_an_epoch_and_keeps_what_was_used() {
     ship.run("check --next 5 --reading 600000").ok();
     ship.run("resume --meter estimate").is(0, "used=500000 reserved=0 unknown=0 admission_cap=25000000 tail=4480000 unit=estimate-tokens meter=estimate epoch=2");
     ship.run("check --next 6 --reading 1").is(2, "BUDGET_READING_REJECTED");
-    for (settle, figures) in [("settle --actual 100K", "used=600000 reserved=0 unknown=0"), ("settle --unknown", "unknown=2250000"), ("release", "used=600000 reserved=0")] {
+    for (settle, figures) in [
+        ("settle --actual 100K", "used=600000 reserved=0 unknown=0"),
+        ("settle --unknown", "unknown=2250000"),
+        ("release", "used=600000 reserved=0"),
+    ] {
         let id = ship.run("check --next 6").line("RESERVATION").to_owned();
         (0..2).for_each(|_| drop(ship.run(&format!("{settle} --reservation {id}")).is(0, figures)));
     }
@@ -48,7 +54,11 @@ fn a_change_of_meter_opens_an_epoch_and_keeps_what_was_used() {
 fn claude_journals_are_found_by_nonce_and_count_from_the_start() {
     let ship = Ship::on(Sandbox::new());
     let (ours, other) = (ship.sandbox.main_transcript("s1"), ship.sandbox.main_transcript("s2"));
-    let nonce = ship.run("start --meter claude --token-cap 90M").is(2, "BUDGET_METER_UNAVAILABLE").line("NONCE").to_owned();
+    let nonce = ship
+        .run("start --meter claude --token-cap 90M")
+        .is(2, "BUDGET_METER_UNAVAILABLE")
+        .line("NONCE")
+        .to_owned();
     let start = || ship.run(&format!("start --meter claude --token-cap 90M --nonce {nonce}"));
     start().is(2, "is in 0 sessions");
     ours.append(Message::new("m1", 40_000, 0).tool("t", "Bash", json!({"command": format!("echo {nonce}")})));
@@ -58,8 +68,13 @@ fn claude_journals_are_found_by_nonce_and_count_from_the_start() {
     ours.append(Message::new("m2", 50_000, 0));
     other.append(Message::new("x2", 70_000, 0));
     ship.sandbox.agent_transcript("s1", "a1").append(Message::new("a", 30_000, 0));
-    let batch = ship.run("check --step 9 --next dispatch:specialist,outside-voice").is(0, "used=80000 ").is(0, "tail=2080000 ").is(0, "call=50000");
-    ship.run(&format!("settle --reservation {}", batch.line("RESERVATION"))).is(0, "reserved=0 unknown=7430000");
+    let batch = ship
+        .run("check --step 9 --next dispatch:specialist,outside-voice")
+        .is(0, "used=80000 ")
+        .is(0, "tail=2080000 ")
+        .is(0, "call=50000");
+    ship.run(&format!("settle --reservation {}", batch.line("RESERVATION")))
+        .is(0, "reserved=0 unknown=7430000");
     ship.run("resume --session s2").is(0, "used=80000 ");
     other.append(Message::new("x3", 5_000, 0));
     ship.run("check --next 10").is(0, "used=85000 ");
@@ -86,7 +101,10 @@ fn under_hooks_the_parent_hears_once_that_delegating_is_due() {
     let step = |id: &str, context| {
         ship.sandbox.main_transcript("s1").append(Message::new(id, context, 0).tool(id, "Edit", json!({})));
         let batch = json!({"tool_calls": [{"tool_name": "Edit", "tool_use_id": id}]});
-        ship.sandbox.hook(&ship.sandbox.payload("s1", "PostToolBatch", batch)).context().map(|text| text.contains("steps 12-22 are due"))
+        ship.sandbox
+            .hook(&ship.sandbox.payload("s1", "PostToolBatch", batch))
+            .context()
+            .map(|text| text.contains("steps 12-22 are due"))
     };
     step("a", 50_000);
     ship.run("start --token-cap 90M").ok();
@@ -97,7 +115,10 @@ fn under_hooks_the_parent_hears_once_that_delegating_is_due() {
 #[test]
 fn the_priors_are_the_specs_and_the_per_call_one_survives_leave_one_out() {
     let capy = &PRIORS.capy;
-    assert_eq!([&capy.calls, &capy.dispatches, &capy.stops].map(|seen| fit(seen).unwrap()), [750_000, 7_430_000, 2_480_000].map(Tokens));
+    assert_eq!(
+        [&capy.calls, &capy.dispatches, &capy.stops].map(|seen| fit(seen).unwrap()),
+        [750_000, 7_430_000, 2_480_000].map(Tokens)
+    );
     assert_eq!((leave_one_out(&capy.calls), leave_one_out(&capy.dispatches)), (3, 1));
 }
 

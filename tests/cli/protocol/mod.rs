@@ -40,7 +40,12 @@ impl Said {
 
     #[track_caller]
     fn is(self, code: i32, text: &str) -> Self {
-        assert!(self.code == code && self.text.contains(text), "wanted exit {code} and {text}, got {}: {}", self.code, self.text);
+        assert!(
+            self.code == code && self.text.contains(text),
+            "wanted exit {code} and {text}, got {}: {}",
+            self.code,
+            self.text
+        );
         self
     }
 

@@ -22,7 +22,11 @@ fn headings_read_the_same_in_any_case_style_or_line_end() {
         |name| format!("* {name}"),
         |name| format!("{name}\n-----"),
     ];
-    for text in styles.map(styled).into_iter().flat_map(|text| [format!("\u{feff}{}", text.replace('\n', "\r\n")), text]) {
+    for text in styles
+        .map(styled)
+        .into_iter()
+        .flat_map(|text| [format!("\u{feff}{}", text.replace('\n', "\r\n")), text])
+    {
         let sections = Record { path: RECORD.into(), text: text.clone() }.sections().unwrap();
         assert_eq!(sections, HEADINGS.map(|name| format!("about {}", name.len())), "{text}");
     }
@@ -46,7 +50,12 @@ fn only_our_block_changes_in_the_users_file() {
     fs::write(&target, fs::read_to_string(&target).unwrap() + "A later note.").unwrap();
     ship.run("check --next 5 --reading 700").ok();
     let saved = fs::read_to_string(&target).unwrap();
-    assert!(saved.starts_with(&text) && saved.ends_with("```\r\nA later note.") && saved.contains("\r\nused=700\r\n"), "{saved}");
+    assert!(
+        saved.starts_with(&text)
+            && saved.ends_with("```\r\nA later note.")
+            && saved.contains("\r\nused=700\r\n"),
+        "{saved}"
+    );
     assert!(ship.record().is_symlink() && target.metadata().unwrap().permissions().mode() & 0o777 == 0o640);
 }
 
@@ -55,5 +64,6 @@ fn a_handoff_names_the_headings_that_are_missing() {
     let ship = Ship::on(Sandbox::new());
     ship.sandbox.write("my notes/ship record.md", "## Release\n## Checks\n");
     ship.run("start --reading 0").ok();
-    ship.run("handoff --from 12 --to 22").is(2, "has no heading for Decisions, Reviews, Documentation, Next steps");
+    ship.run("handoff --from 12 --to 22")
+        .is(2, "has no heading for Decisions, Reviews, Documentation, Next steps");
 }

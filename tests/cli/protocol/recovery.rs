@@ -18,13 +18,18 @@ fn a_whole_ship_on_capy_readings_moves_to_an_empty_machine_midway() {
     let counter = std::cell::Cell::new(98_000);
     let on = |id: &str, command: &str| {
         let prior = counter.replace(counter.get() + 200_000);
-        ship.shell(&format!("tokenstile {command} --run {id} --reading {} --prior-reading {prior}", counter.get())).ok()
+        ship.shell(&format!(
+            "tokenstile {command} --run {id} --reading {} --prior-reading {prior}",
+            counter.get()
+        ))
+        .ok()
     };
     for step in ["1", "3", "6", "7", "9"] {
         on(&run, &format!("check --next {step}"));
     }
     let batch = on(&run, "check --step 9 --next dispatch:specialist,red-team");
-    let token = ship.run(&format!("dispatch --start review --reservation {}", batch.line("RESERVATION"))).ok().text;
+    let token =
+        ship.run(&format!("dispatch --start review --reservation {}", batch.line("RESERVATION"))).ok().text;
     let record = fs::read(ship.record()).unwrap();
 
     fs::remove_dir_all(ship.sandbox.tokenstile_home()).unwrap();
@@ -57,18 +62,24 @@ fn damaged() -> (Ship, String) {
 #[test]
 fn a_damaged_ledger_is_restored_from_its_checkpoint() {
     let (ship, _) = damaged();
-    ship.run("resume --reading 700000").is(0, "used=600000 reserved=2250000 unknown=0 admission_cap=25000000");
+    ship.run("resume --reading 700000")
+        .is(0, "used=600000 reserved=2250000 unknown=0 admission_cap=25000000");
 }
 
 #[test]
 fn a_tampered_checkpoint_is_refused_and_the_record_rebuilds_the_ledger() {
     for (from, to) in [("25000000,", "95000000,"), ("## Release", "## Releases"), ("{", "[")] {
         let (ship, run) = damaged();
-        let path = ship.sandbox.home().join(format!(".capy/drive/project-user-demo/ship-budget/{run}/checkpoint.json"));
+        let path = ship
+            .sandbox
+            .home()
+            .join(format!(".capy/drive/project-user-demo/ship-budget/{run}/checkpoint.json"));
         fs::write(&path, fs::read_to_string(&path).unwrap().replacen(from, to, 1)).unwrap();
         ship.run("resume --reading 700000").is(2, "BUDGET_LEDGER_INVALID: the checkpoint");
         let rebuilt = ship.run("resume --rebuild-from-record --reading 700000");
-        rebuilt.is(0, "used=600000 reserved=0 unknown=2250000 admission_cap=25000000 tail=4480000").is(0, "epoch=2");
+        rebuilt
+            .is(0, "used=600000 reserved=0 unknown=2250000 admission_cap=25000000 tail=4480000")
+            .is(0, "epoch=2");
         ship.run("check --next 6 --reading 800000").is(0, "-r2\n");
     }
 }

@@ -1,6 +1,6 @@
 use tokenstile::clock::Span;
 use tokenstile::wait::classify::{Wait, classify, pauses};
-use tokenstile::wait::{invocations, is_foreground_wait};
+use tokenstile::wait::invocations;
 
 /// Each command with its label.
 pub fn corpus() -> Vec<(&'static str, String)> {
@@ -92,10 +92,10 @@ fn commands_past_the_limits_pass() {
         format!("sleep 30; echo {}", "x".repeat(1 << 20)),
     ];
     for command in commands {
-        assert!(!is_foreground_wait(&command), "{command:.60}");
+        assert!(classify(&command).is_none(), "{command:.60}");
     }
-    assert!(is_foreground_wait(&format!("git commit -m \"$(echo '{}')\"; sleep 30", ":( ".repeat(500))));
-    assert!(is_foreground_wait(&format!("a=xx; {} sleep 30", "a=$a$a; ".repeat(100))));
+    assert!(classify(&format!("git commit -m \"$(echo '{}')\"; sleep 30", ":( ".repeat(500))).is_some());
+    assert!(classify(&format!("a=xx; {} sleep 30", "a=$a$a; ".repeat(100))).is_some());
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn random_shell_text_returns_and_does_not_panic() {
     let mut parsed = 0;
     for _ in 0..rounds {
         let text: String = (0..random.usize(1..14)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-        let waits = is_foreground_wait(&text);
+        let waits = classify(&text).is_some();
         let programs = invocations(&text);
         assert!(programs.iter().all(|words| !words.is_empty()), "{text:?}");
         assert!(!waits || ["sleep", "tail", "while"].iter().any(|word| text.contains(word)), "{text:?}");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{capped, figure, log, workflow};
+use super::{capped, figure, launched_agent, log, workflow};
 use crate::support::{Client, Mock, Plugin, Reply};
 
 fn agents_started(mock: &Mock) -> usize {
@@ -72,12 +72,11 @@ fn a_resume_is_priced_from_the_context_that_it_inherits() {
     for (plugin, (context, resumes)) in
         Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, (30_000, true)), (plugin, (300_000, false))])
     {
-        let id = regex::Regex::new(r"agentId: (\w+)").unwrap();
         let mock = Mock::start(move |request| match (request.is_main(), request.step) {
             (true, 0) => Reply::new().agent("[[part]]"),
             (true, 1) => Reply::new().tool("ToolSearch", json!({"query": "select:SendMessage"})),
             (true, 2) => {
-                let to = id.captures(&request.full_text()).unwrap()[1].to_owned();
+                let to = launched_agent(request);
                 Reply::new().tool("SendMessage", json!({"to": to, "summary": "more", "message": "more"}))
             }
             (true, _) => Reply::say("Done."),

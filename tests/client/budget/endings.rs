@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{capped, figure};
+use super::{capped, figure, launched_agent};
 use crate::support::{Client, Mock, Plugin, Reply, eventually};
 
 const HANG_MS: u64 = 60_000;
@@ -35,13 +35,11 @@ fn after_an_api_error() {
 #[test]
 fn after_task_stop() {
     for plugin in Plugin::BOTH {
-        let id = regex::Regex::new(r"agentId: (\w+)").unwrap();
         let mock = Mock::start(move |request| match (request.is_main(), request.step) {
             (true, 0) => Reply::new()
                 .background_agent("[[part]]")
                 .tool("ToolSearch", json!({"query": "select:TaskStop"})),
-            (true, 1) => Reply::new()
-                .tool("TaskStop", json!({"task_id": id.captures(&request.full_text()).unwrap()[1]})),
+            (true, 1) => Reply::new().tool("TaskStop", json!({"task_id": launched_agent(request)})),
             _ => Reply::say("Late.").delay_ms(HANG_MS),
         });
         let client = capped(&mock, plugin, "5M");

@@ -23,6 +23,11 @@ fn log(client: &Client, session: &str) -> String {
         .unwrap()
 }
 
+/// The id of the first agent that the conversation launched.
+fn launched_agent(request: &Request) -> String {
+    regex::Regex::new(r"agentId: (\w+)").unwrap().captures(&request.full_text()).unwrap()[1].to_owned()
+}
+
 fn is_last_reply(request: &Request) -> bool {
     request.newest_text().contains("this is your last reply")
 }

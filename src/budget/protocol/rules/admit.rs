@@ -173,9 +173,8 @@ pub fn is_due(run: &Run, segment: &Segment) -> Option<bool> {
 /// `None` if the segment stays here. Without a cap, nothing changes how a run goes.
 pub fn delegate(run: &mut Run, segment: Segment, projected: Tokens, now: Time) -> Option<Outcome> {
     let parent = run.protocol.parent.as_ref();
-    // A child that has only just begun is as fresh as a context gets.
-    let just_begun = parent.is_some_and(|parent| parent.from == segment.from);
-    if !run.is_capped() || !is_due(run, &segment).unwrap_or(segment.when_unknown && !just_begun) {
+    // A child began fresh and cannot delegate, so only a measured call stops it.
+    if !run.is_capped() || !is_due(run, &segment).unwrap_or(segment.when_unknown && parent.is_none()) {
         return None;
     }
     if parent.is_none() && run.protocol.delegation == Delegation::Auto {
