@@ -22,6 +22,11 @@ impl Time {
         Self::from(SystemTime::now()) + shift.unwrap_or(Span::ZERO)
     }
 
+    /// How far apart two readings are, whichever way the clock has gone between them.
+    pub fn distance(self, other: Self) -> Span {
+        Span(self.0.abs_diff(other.0))
+    }
+
     pub fn timestamp(self) -> jiff::Timestamp {
         i64::try_from(self.0)
             .ok()

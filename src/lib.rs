@@ -18,6 +18,7 @@ pub mod ledger;
 pub mod meter;
 pub mod notice;
 pub mod process;
+pub mod prune;
 pub mod seat;
 pub mod settings;
 pub mod store;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::reading::Session;
-use super::{Learned, Run, Standing, Terms, recovery};
+use super::{Learned, Run, Standing, Terms, dormant, recovery};
 use crate::amount::Tokens;
 use crate::clock::Time;
 use crate::ids::{RunId, SessionId};
@@ -64,7 +64,7 @@ impl<'a> Ledger<'a> {
         std::fs::remove_file(&index).ok();
         let meter = Meter::open(&index, Tally::default())
             .with_context(|| format!("cannot use {}", index.display()))?;
-        let Some(run) = kept.or_else(|| recovery::run_from_log(home, id, mode)) else {
+        let Some(run) = kept.map_or_else(|| recovery::rebuild(home, id, mode), |run| Ok(Some(run)))? else {
             return Ok(Self::assemble(
                 home,
                 journal,
@@ -75,7 +75,7 @@ impl<'a> Ledger<'a> {
         };
         let terms = Some(run.terms.clone());
         let mut ledger = Self::assemble(home, journal, (run, Vec::new(), meter), terms, now);
-        ledger.recount(&damage.unwrap_or_else(|| "the journal was empty".to_owned()))?;
+        ledger.recount(&damage.unwrap_or_else(|| "the journal was empty or pruned".to_owned()))?;
         Ok(ledger)
     }
 
@@ -146,7 +146,7 @@ impl<'a> Ledger<'a> {
     }
 }
 
-fn journal_path(home: &Home, run: &RunId) -> PathBuf {
+pub(super) fn journal_path(home: &Home, run: &RunId) -> PathBuf {
     home.run_dir(run).join("journal.jsonl")
 }
 
@@ -175,5 +175,6 @@ pub fn standing(home: &Home, run: &RunId) -> Option<Standing> {
 }
 
 pub fn mode_of(home: &Home, run: &RunId) -> Option<Mode> {
-    Some(Run::peek(home, run)?.terms.mode)
+    let pruned = || Some(dormant::find(home, run).ok()??.run);
+    Some(Run::peek(home, run).or_else(pruned)?.terms.mode)
 }

@@ -1,6 +1,7 @@
 //! The cap: admission, reservations and projection. `docs/cap.md` is the user's view.
 
 pub mod calibration;
+pub mod dormant;
 pub mod hook;
 mod lane;
 mod ledger;

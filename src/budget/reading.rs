@@ -12,6 +12,7 @@ use crate::amount::Tokens;
 use crate::host::{Dispatch, ToolCall};
 use crate::ids::{AgentId, Key, SessionId};
 use crate::meter::follow::Progress;
+use crate::meter::latest::latest;
 use crate::meter::layout;
 use crate::process::Process;
 
@@ -186,6 +187,15 @@ impl Ledger<'_> {
             self.read(&file, owner.cloned().as_ref())?;
         }
         self.tidy()
+    }
+
+    /// After a recount no lane is left to say how large a session's next request will be.
+    pub(super) fn remember_contexts(&mut self) {
+        for session in recovery::sessions(self.home, &self.run.id) {
+            if let Some(context) = session.transcript.and_then(|transcript| latest(&transcript).context) {
+                self.meter.remember(context_key(session.id.as_str()), context.0);
+            }
+        }
     }
 
     /// Collects the last records of lanes that have ended, and retires them.

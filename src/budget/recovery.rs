@@ -8,12 +8,12 @@ use serde::de::DeserializeOwned;
 
 use super::reading::Session;
 use super::run::Doubt;
-use super::{Ledger, Run, Terms};
+use super::{Ledger, Run, Terms, dormant};
 use crate::amount::Tokens;
 use crate::clock::Time;
 use crate::ids::{RunId, SessionId};
 use crate::settings::Mode;
-use crate::store::{Home, log, open_private};
+use crate::store::{Home, JournalError, log, open_private};
 
 const TERMS: &str = "ledger.terms";
 const JOINED: &str = "ledger.joined";
@@ -66,14 +66,25 @@ pub fn run_holding(home: &Home, session: &SessionId) -> Option<RunId> {
         .find(|run| sessions(home, run).iter().any(|joined| joined.id == *session))
 }
 
-pub(super) fn run_from_log(home: &Home, id: &RunId, mode: Mode) -> Option<Run> {
-    let mut run = Run::new(id.clone(), mode);
-    match logged::<(Terms, Tokens, Tokens)>(home, id, TERMS).last() {
-        Some(last) => (run.terms, run.carried, run.unmetered) = last,
-        None if was_capped(home, id) => run.terms.doubt = Some(Doubt::LostLedger),
-        None => return None,
+/// A run that has no usable journal, from its log and from what pruning kept. `None` if it never began.
+pub(super) fn rebuild(home: &Home, id: &RunId, mode: Mode) -> Result<Option<Run>> {
+    let (pruned, lost) = match dormant::find(home, id) {
+        Err(JournalError::Damaged { .. }) => (None, true),
+        pruned => (pruned?, false),
+    };
+    let mut run = pruned.as_ref().map_or_else(|| Run::new(id.clone(), mode), |pruned| pruned.run.clone());
+    match (logged::<(Terms, Tokens, Tokens)>(home, id, TERMS).last(), pruned) {
+        (Some(last), _) => (run.terms, run.carried, run.unmetered) = last,
+        (None, Some(pruned)) => {
+            let now = Time::now();
+            let joined = pruned.sessions.iter().map(|session| note_joined(session, now));
+            let entries = joined.chain([note_terms(home, &run, now)]).collect::<Result<Vec<_>>>()?;
+            log::append(home, id, &entries)?;
+        }
+        (None, None) if lost || was_capped(home, id) => run.terms.doubt = Some(Doubt::LostLedger),
+        (None, None) => return Ok(None),
     }
-    Some(run)
+    Ok(Some(run))
 }
 
 impl Ledger<'_> {
@@ -82,6 +93,7 @@ impl Ledger<'_> {
         let before = std::mem::take(&mut self.run.metered);
         (self.run.lanes, self.run.tickets) = (Vec::new(), Vec::new());
         self.read_everything()?;
+        self.remember_contexts();
         // A transcript may have been deleted or trimmed since, and what it held was still spent.
         self.run.metered = self.run.metered.max(before);
         self.run.log("budget.rebuilt", format!("{damage}; the run was counted again from its transcripts"));

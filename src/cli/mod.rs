@@ -75,6 +75,7 @@ pub fn all_settings() -> Vec<&'static dyn Checked> {
         crate::notice::SETTINGS,
         crate::wait::SETTINGS,
         crate::ledger::SETTINGS,
+        crate::prune::SETTINGS,
     ];
     parts.concat().into_iter().chain([&MODE as &dyn Checked]).collect()
 }

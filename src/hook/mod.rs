@@ -13,7 +13,7 @@ use crate::clock::Time;
 use crate::host::{self, Answer, Event, Kind, Reply, Source};
 use crate::settings::{Mode, Settings};
 use crate::store::{Home, log};
-use crate::{budget, install, ledger, notice, seat, wait};
+use crate::{budget, install, ledger, notice, prune, seat, wait};
 use session::Binding;
 
 /// Far above the largest batch of tool results that a model could read.
@@ -51,12 +51,13 @@ impl<'a> Context<'a> {
 type Handler = fn(&Context, &Event, &Answer) -> Result<Answer>;
 
 /// Notices are sifted first, so that one which wakes nobody is not admitted as a step.
-const HANDLERS: [Handler; 5] = [
+const HANDLERS: [Handler; 6] = [
     notice::hook::handle,
     budget::hook::handle,
     seat::hook::handle,
     wait::hook::handle,
     ledger::hook::handle,
+    prune::handle,
 ];
 
 pub fn read_payload(input: impl Read) -> Result<Vec<u8>> {

@@ -42,8 +42,16 @@ pub fn path(home: &Home, session: &SessionId) -> PathBuf {
     home.join("sessions").join(session.as_str()).join("binding.jsonl")
 }
 
+/// Where pruning leaves the binding of a session whose run has a cap.
+pub fn dormant_path(home: &Home, session: &SessionId) -> PathBuf {
+    home.join(format!("dormant/sessions/{session}.jsonl"))
+}
+
 pub fn find(home: &Home, session: &SessionId) -> Result<Option<Binding>, JournalError> {
-    Journal::peek(&path(home, session))
+    match Journal::peek(&path(home, session))? {
+        None => Journal::peek(&dormant_path(home, session)),
+        binding => Ok(binding),
+    }
 }
 
 /// Puts a session in a run: a child that is about to be launched, or one that resumes another's run.
@@ -95,7 +103,7 @@ fn first_binding(home: &Home, settings: &Settings, event: &Event, now: Time) -> 
     // Codex has no way to export our variable, but its shell names its session.
     let codex_run = || Some(find(home, &env::text(env::CODEX_SESSION)?.parse().ok()?).ok()??.run);
     let shell_run = env::text(env::RUN).and_then(|run| run.parse().ok()).or_else(codex_run);
-    let shell_run = shell_run.filter(|run| home.run_dir(run).exists());
+    let shell_run = shell_run.filter(|run| budget::dormant::run_exists(home, run));
     let parent_run = shell_run.clone().filter(|_| event.attended != Some(true));
     let joined = known.or_else(|| seat::hook::continued_run(home, event)).or_else(|| parent_run.clone());
     let cap_from = if joined.is_some() { None } else { replaced_run(home, event).or(shell_run) };

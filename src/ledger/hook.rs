@@ -12,7 +12,7 @@ use super::archive::{self, Contents, Seating, Source};
 use super::folders::Folder;
 use crate::clock::{Span, Time};
 use crate::env;
-use crate::hook::Context;
+use crate::hook::{Context, session};
 use crate::host::{Answer, Event, Host, Kind};
 use crate::ids::SessionId;
 use crate::meter::history::{Buffer, Stamp};
@@ -52,6 +52,17 @@ pub fn handle(context: &Context, event: &Event, _earlier: &Answer) -> Result<Ans
         }
     }
     Ok(Answer::default())
+}
+
+/// Hands the ledger a session's run and seat before its files are pruned. One that was killed had no end to do it.
+pub fn keep_seating(home: &Home, session: &SessionId) -> Result<()> {
+    let binding = session::find(home, session).ok().flatten();
+    let found = binding.and_then(|binding| Folder::holding(binding.host, &binding.transcript?));
+    let Some((_, transcript)) = found else { return Ok(()) };
+    let pending = archive::pending_path(home, &transcript);
+    let mut contents = Contents::read(&pending)?;
+    contents.seatings.insert(session.to_string(), Seating::look_up(home, session, None));
+    Ok(contents.write(&pending)?)
 }
 
 fn swap_unsettled(home: &Home, transcript: &Path, now: Time) -> Result<Vec<PathBuf>> {

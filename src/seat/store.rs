@@ -8,7 +8,8 @@ use super::SeatName;
 use super::state::Seat;
 use crate::clock::Time;
 use crate::ids::SessionId;
-use crate::store::{Home, Journal};
+use crate::store::sweep::Idle;
+use crate::store::{Home, Journal, JournalError};
 
 pub fn file(home: &Home, seat: &SeatName, name: &str) -> PathBuf {
     home.join(format!("seats/{seat}/{name}"))
@@ -54,15 +55,13 @@ pub fn update<R: Default>(
     Ok(result)
 }
 
-/// Removes the seats that have not been used since `cutoff`, and says how many there were.
-pub fn prune(home: &Home, cutoff: Time) -> usize {
-    let unused = |seat: &Seat| {
-        seat.session.started.max(seat.session.turn_ended) < cutoff
-            && !seat.is_live()
-            && seat.wrapper().is_none()
-    };
-    all(home)
-        .filter(unused)
-        .filter(|seat| std::fs::remove_dir_all(file(home, &seat.name, "")).is_ok())
-        .count()
+/// Removes a seat, with its brief and its notices, if it is empty and nothing in it has changed since `cutoff`.
+pub fn prune(home: &Home, name: &SeatName, cutoff: Time) -> Result<()> {
+    let folder = home.join(format!("seats/{name}"));
+    let Some(idle) = Idle::claim(&folder, cutoff) else { return Ok(()) };
+    match Journal::<Seat>::peek(&seat_path(home, name)) {
+        Ok(Some(seat)) if seat.is_live() || seat.wrapper().is_some() => Ok(()),
+        Ok(_) | Err(JournalError::Damaged { .. }) => Ok(idle.remove()?),
+        Err(error) => Err(error.into()),
+    }
 }

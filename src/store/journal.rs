@@ -2,7 +2,7 @@
 //!
 //! Each save appends the whole value as one JSON line, and the last whole line wins. An append is
 //! cheaper than a rename, and a kill in mid-write leaves the line before it standing. The lock is
-//! on a separate file that is never renamed, and the kernel frees it when its holder dies.
+//! on a separate file, which a rewrite leaves in place.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{open_private, write_private};
+use super::{lock, open_private, write_private};
 
 /// Earlier lines are dropped once the file passes this size.
 const REWRITE_AT: u64 = 512 * 1024;
@@ -54,10 +54,7 @@ impl<T: Stored> Journal<T> {
     /// Waits for the lock, creating the journal if need be.
     pub fn lock(path: &Path) -> Result<Self, JournalError> {
         let open = || {
-            let mut lock_path = path.as_os_str().to_owned();
-            lock_path.push(".lock");
-            let lock = open_private(Path::new(&lock_path), OpenOptions::new().write(true))?;
-            lock.lock()?;
+            let lock = lock::take(&lock::path_for(path))?;
             let file = open_for_append(path)?;
             let length = file.metadata()?.len();
             Ok(Self {
@@ -80,6 +77,15 @@ impl<T: Stored> Journal<T> {
         };
         let length = file.metadata().map_err(io_error(path))?.len();
         Ok(last_frame(path, &file, length)?.map(|(value, _)| value))
+    }
+
+    /// Replaces the file with this one value, so that it survives a power cut. The caller keeps other writers out.
+    pub fn write_lasting(path: &Path, value: &T) -> Result<(), JournalError> {
+        let write = || {
+            write_private(path, &serde_json::to_vec(&Frame { v: T::VERSION, state: value })?)?;
+            [path].into_iter().chain(path.parent()).try_for_each(|path| File::open(path)?.sync_all())
+        };
+        write().map_err(io_error(path))
     }
 
     /// Loads, changes and saves under the lock.

@@ -3,7 +3,9 @@
 mod home;
 mod index;
 mod journal;
+pub mod lock;
 pub mod log;
+pub mod sweep;
 
 pub use home::{Home, open_private, write_private};
 pub use index::Index;

@@ -9,6 +9,7 @@ mod install;
 mod ledger;
 mod notice;
 mod protocol;
+mod prune;
 mod seat;
 mod stress;
 mod wait;

@@ -84,7 +84,7 @@ impl<'a> Desk<'a> {
 
     /// `None` if this machine has no readable ledger for a started run of that id.
     pub(super) fn find(home: &'a Home, id: &RunId) -> Result<Option<Self>> {
-        if !home.run_dir(id).is_dir() {
+        if !crate::budget::dormant::run_exists(home, id) {
             return Ok(None);
         }
         let mut ledger = Ledger::open(home, id, Mode::Enforce, Time::now())?;

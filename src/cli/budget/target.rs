@@ -29,7 +29,7 @@ impl Target {
             Code::UsageInvalid.because(what, "`tokenstile status --all` lists the runs.").into()
         };
         match (&self.run, &self.session) {
-            (Some(run), _) if home.run_dir(run).is_dir() => Ok(Some(run.clone())),
+            (Some(run), _) if crate::budget::dormant::run_exists(home, run) => Ok(Some(run.clone())),
             (Some(run), _) => Err(unknown(format!("there is no run {run} in {}", home.path().display()))),
             (None, Some(id)) => match run_of(home, id) {
                 None => Err(unknown(format!("no run holds session {id}"))),
