@@ -2,50 +2,23 @@
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
+#[path = "../support/mod.rs"]
+mod timing;
 
-use std::fs::File;
 use std::hint::black_box;
-use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use support::Sandbox;
+use timing::{Empty, race};
+use tokenstile::wait::classify::classify;
 
 const ORDINARY: &str = "cd crates/core && cargo test --release parser -- --nocapture 2>&1 | tail -n 40";
 const LOOK_ALIKE: &str = "git ls-files | while read -r f; do grep -Hn 'sleep 30' \"$f\"; done";
 
-/// Runs the arms in turn, so that load falls on all alike. Gives each one's median and 99th percentile in ms.
-fn race(rounds: usize, arms: &[&dyn Fn(usize) -> Command]) -> Vec<(f64, f64)> {
-    let mut times = vec![Vec::new(); arms.len()];
-    for round in 0..rounds {
-        for (arm, times) in arms.iter().zip(&mut times) {
-            let mut command = arm(round);
-            let start = Instant::now();
-            assert!(command.stdout(Stdio::piped()).output().unwrap().status.success(), "{command:?}");
-            times.push(start.elapsed().as_secs_f64() * 1e3);
-        }
-    }
-    let summary = |mut times: Vec<f64>| {
-        times.sort_by(f64::total_cmp);
-        (times[rounds / 2], times[rounds * 99 / 100])
-    };
-    times.into_iter().map(summary).collect()
-}
-
 fn hook_events(sandbox: &Sandbox) {
-    let empty = sandbox.path("empty");
-    let mut rustc = Command::new("rustc");
-    rustc.args(["-O", "-Cstrip=symbols", "-o"]).arg(&empty).arg(sandbox.write("empty.rs", "fn main() {}"));
-    assert!(rustc.status().unwrap().success());
+    let empty = Empty::build(sandbox);
     let call = |command: &str, round: usize| json!({"tool_name": "Bash", "tool_use_id": format!("t{round}"), "tool_input": {"command": command}});
-    let run = |program: &Path, event: &str, fields: Value| {
-        let payload = sandbox.write("payload", sandbox.payload("s1", event, fields).to_string());
-        let mut command = sandbox.command(program);
-        command.stdin(File::open(payload).unwrap());
-        command
-    };
-    let hook = Path::new(support::tools::TOKENSTILE_HOOK);
     let commands = [
         ("An ordinary command", ORDINARY.to_owned()),
         ("A look-alike, parsed", LOOK_ALIKE.to_owned()),
@@ -58,11 +31,9 @@ fn hook_events(sandbox: &Sandbox) {
         ("20,000 nested subshells", format!("{}sleep 30{}", "( ".repeat(20_000), " )".repeat(20_000))),
     ];
     let report = |name: &str, event: &str, fields: &dyn Fn(usize) -> Value| {
-        let times = race(200, &[&|n| run(hook, event, fields(n)), &|n| run(&empty, event, fields(n))]);
-        let [(median, p99), (base, _)] = times[..] else { unreachable!() };
-        println!("| {name} | {median:.2} ms | {p99:.2} ms | {base:.2} ms | {:.2}× |", median / base);
+        empty.compare(name, 500, sandbox, &|round| timing::hook(sandbox, "s1", event, fields(round)));
     };
-    println!("| Hook event | Median | p99 | Empty process | Ratio |\n|---|---|---|---|---|");
+    println!("{}", Empty::HEADER);
     for (name, command) in &commands {
         report(name, "PreToolUse", &|round| call(command, round));
     }
@@ -77,7 +48,7 @@ fn classifier() {
     println!("\n| Classifier, in process | Time |\n|---|---|");
     for (name, command, rounds) in [("Ordinary", ORDINARY, 1_000_000), ("Parsed", LOOK_ALIKE, 10_000)] {
         let start = Instant::now();
-        (0..rounds).for_each(|_| assert!(!tokenstile::wait::is_foreground_wait(black_box(command))));
+        (0..rounds).for_each(|_| assert!(classify(black_box(command)).is_none()));
         println!("| {name}, {} bytes | {:.0?} |", command.len(), start.elapsed() / rounds);
     }
 }
@@ -113,7 +84,7 @@ fn commands(sandbox: &Sandbox) {
             shell
         };
         let times = race(rounds, &[&|_| shell(&ours), &|_| shell(&theirs)]);
-        let [ours, theirs] = [0, 1].map(|arm| Duration::from_secs_f64(times[arm].0 / 1e3));
+        let [ours, theirs] = [0, 1].map(|arm| Duration::from_secs_f64(times[arm].median / 1e3));
         println!("| {name} | {ours:.1?} | {peer} | {theirs:.1?} | {:.2}× |", ours.div_duration_f64(theirs));
     }
 }

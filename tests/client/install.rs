@@ -76,7 +76,7 @@ fn bare_slash_commands_reach_the_hook_and_cost_no_request() {
     succeed(&mut sandbox.tokenstile(&["install"]));
     let tui = interactive(client);
     tui.submit("/cap 25M");
-    tui.wait_for("blocked by hook");
+    tui.wait_for("The cap is 25M");
     assert_eq!(sandbox.status(&tui.session_id())["admission_cap"], 25_000_000);
     assert!(mock.turns().is_empty());
 }

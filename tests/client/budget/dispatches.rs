@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{capped, figure, launched_agent, log, workflow};
-use crate::support::{Client, Mock, Plugin, Reply};
+use super::{HANG_MS, capped, figure, launched_agent, log, workflow};
+use crate::support::{Client, Mock, Plugin, Reply, eventually};
 
 fn agents_started(mock: &Mock) -> usize {
     mock.turns().iter().filter(|call| call.request.marker != "main" && call.request.step == 0).count()
@@ -21,8 +21,13 @@ fn one_dispatch(dispatch: impl Fn() -> Reply + Send + Sync + 'static) -> Mock {
     )
 }
 
+/// Its agents stay at work, since one that finished would hand its room to the next.
 fn slow_batch_of_four() -> Mock {
-    one_dispatch(|| (0..4).fold(Reply::new().gap_ms(100), |reply, _| reply.agent("[[part]]")))
+    Mock::start(|request| match (request.is_main(), request.step) {
+        (true, 0) => (0..4).fold(Reply::new().gap_ms(100), |reply, _| reply.agent("[[part]]")),
+        (true, _) => Reply::say("Done."),
+        _ => Reply::say("Late.").delay_ms(HANG_MS),
+    })
 }
 
 #[test]
@@ -42,13 +47,10 @@ fn an_interactive_batch_is_one_sum_with_the_mod_and_a_running_sum_without() {
         let tui = client.interactive(&[]);
         tui.submit("[[main]]");
         mock.wait_for(|call| call.request.newest_text().contains("BUDGET_CAP_REACHED"));
-        tui.wait_idle();
+        let admitted = figure(&client.sandbox.status(&tui.session_id()), "agents") as usize;
         // Without the mod the batch is seen only if the client happens to write it out early.
-        assert!(
-            [0, started].contains(&agents_started(&mock)),
-            "{plugin:?}\n{}",
-            log(&client, &tui.session_id())
-        );
+        assert!([0, started].contains(&admitted), "{plugin:?}\n{}", log(&client, &tui.session_id()));
+        eventually("the admitted agents to start", || agents_started(&mock) == admitted);
     }
 }
 

@@ -2,10 +2,8 @@
 
 use serde_json::json;
 
-use super::{capped, figure, launched_agent};
+use super::{HANG_MS, capped, figure, launched_agent};
 use crate::support::{Client, Mock, Plugin, Reply, eventually};
-
-const HANG_MS: u64 = 60_000;
 
 fn reserved(client: &Client, session: &str) -> u64 {
     figure(&client.sandbox.status(session), "reserved")

@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use crate::support::{Client, Mock, Plugin, Reply, Request, Sandbox};
 
+const HANG_MS: u64 = 60_000;
+
 fn capped(mock: &Mock, plugin: Plugin, cap: &str) -> Client {
     Client::new(&Sandbox::new(), mock, plugin).env("TOKENSTILE_CAP", cap).env("TOKENSTILE_RESERVE", "250K")
 }
