@@ -11,7 +11,7 @@ pub const WAKES_A_PERIOD: usize = 3;
 pub const STEPS: usize = 3;
 /// How many sleeps of 30 s a polled job lasts.
 pub const LOOKS: usize = 6;
-/// Left alone, their sessions end near 300K, 450K, 650K, 750K and 850K.
+/// Left alone, their sessions end between 290K and 970K.
 pub const WORKERS: [(&str, usize); 5] = [("ash", 6), ("beech", 10), ("cedar", 14), ("elm", 17), ("fir", 19)];
 
 const SEED: u64 = 293;

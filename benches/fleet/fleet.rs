@@ -1,5 +1,6 @@
-//! Takes a fleet through the day. In each period the workers take their turns and then the lead gets
-//! its notices, so that no flag races a prompt. The clock moves only once all are at rest.
+//! Takes a fleet through the day. In each period the lead gets any round that is due, the workers take
+//! their turns and the lead gets its notices, so that no flag races a prompt. The clock moves only once
+//! all are at rest.
 
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
@@ -14,8 +15,8 @@ use crate::support::{Plugin, Sandbox};
 
 /// The day begins once the prompts that launched the seats no longer count as an owner at work.
 const FIRST_MINUTE: usize = 20;
-/// By then every held notice is due.
-const LAST_ROUND_MINUTES: usize = 11;
+/// A held notice is due after this many periods.
+const ROUND_PERIODS: usize = 10 / PERIOD_MINUTES;
 /// Most notices have woken the lead by now, with no need to ask what became of them.
 const BEFORE_ASKING: Duration = Duration::from_millis(400);
 /// Each Monitor gets a line a period, and the client swallows lines that keep coming faster than this.
@@ -35,8 +36,8 @@ pub fn run(arm: &Arm, day: &[Period]) -> Outcome {
     let mut fleet = Fleet::start(arm);
     let mut urgent_late = 0;
     for (number, period) in day.iter().enumerate() {
-        fleet.set_clock(FIRST_MINUTE + number * PERIOD_MINUTES);
         let began = Instant::now();
+        fleet.begin(number, day);
         urgent_late += fleet.pass(period);
         std::thread::sleep(SHORTEST_PERIOD.saturating_sub(began.elapsed()));
         let contexts: Vec<_> =
@@ -44,11 +45,8 @@ pub fn run(arm: &Arm, day: &[Period]) -> Outcome {
         let (elapsed, name) = (started.elapsed().as_secs(), &arm.name);
         eprintln!("{name}: period {:>2} of {}, {elapsed:>3} s {}", number + 1, day.len(), contexts.concat());
     }
-    fleet.set_clock(FIRST_MINUTE + day.len() * PERIOD_MINUTES + LAST_ROUND_MINUTES);
+    fleet.begin(day.len() - 1 + ROUND_PERIODS, day);
     let lead = &fleet.lead;
-    // A repeat is counted in the first of its kind, and not shown.
-    let all_read = || lead.model().unread.iter().all(|notice| notice.wake == Wake::StillWorking);
-    lead.until("the last round", || all_read() && lead.at_rest());
     let repeats_dropped = lead.model().unread.len();
     let notices_read = lead.model().read_in.len();
     let seats = fleet.seats().map(Seat::outcome).collect();
@@ -87,6 +85,22 @@ impl<'a> Fleet<'a> {
         self.began = Time::from(std::time::SystemTime::now()) + Span::minutes(minute as u64);
     }
 
+    /// Moves the clock to a period, and waits for the notices that fall due with it.
+    fn begin(&mut self, number: usize, day: &[Period]) {
+        let (restarts, read) = (self.workers_restarts(), self.lead.model().read_in.len());
+        self.set_clock(FIRST_MINUTE + number * PERIOD_MINUTES);
+        let due = day.iter().take((number + 1).saturating_sub(ROUND_PERIODS)).flat_map(|it| &it.notices);
+        // A repeat is counted in the first of its kind, and not shown.
+        let due = due.filter(|notice| notice.wake != Wake::StillWorking);
+        let lead = &self.lead;
+        let is_read = |notice: &Notice| lead.model().read_in.contains_key(&notice.tag);
+        lead.until("its round", || due.clone().all(is_read) && lead.at_rest());
+        if lead.model().read_in.len() > read {
+            self.let_restart(lead, || !self.is_due(lead));
+        }
+        self.let_orders_pass(&restarts);
+    }
+
     /// Returns how many urgent notices were late.
     fn pass(&self, period: &Period) -> usize {
         std::thread::scope(|scope| {
@@ -94,18 +108,27 @@ impl<'a> Fleet<'a> {
                 scope.spawn(|| self.work(part));
             }
         });
-        let restarts: Vec<_> = self.workers.iter().map(|worker| worker.model().counts.restarts).collect();
+        let restarts = self.workers_restarts();
         let notices = period.notices.iter().enumerate();
         let late = notices
             .filter(|(feed, notice)| !self.tell_lead(*feed, notice) && notice.wake.is_urgent())
             .count();
+        self.let_orders_pass(&restarts);
+        late
+    }
+
+    fn workers_restarts(&self) -> Vec<usize> {
+        self.workers.iter().map(|worker| worker.model().counts.restarts).collect()
+    }
+
+    /// Waits for the workers that the lead has told to restart since they had restarted this often.
+    fn let_orders_pass(&self, restarts: &[usize]) {
         let ordered = std::mem::take(&mut self.lead.model().ordered);
         for (worker, restarts) in self.workers.iter().zip(restarts) {
             if ordered.iter().any(|name| name == worker.name) {
-                self.let_restart(worker, || worker.model().counts.restarts > restarts);
+                self.let_restart(worker, || worker.model().counts.restarts > *restarts);
             }
         }
-        late
     }
 
     fn work(&self, part: &Part) {
