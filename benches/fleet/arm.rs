@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use tokenstile::seat::{Limits, Role};
+use tokenstile::seat::{Limits, Profile, Role};
 
 use crate::support::Plugin;
 
@@ -44,12 +44,15 @@ impl FromStr for Arm {
             guards_waits: true,
             restarts,
         };
-        let standard = Some([Role::Lead, Role::Worker].map(|role| Limits::standard(role).restart.0));
+        let sizes =
+            |profile| Some([Role::Lead, Role::Worker].map(|role| Limits::preset(profile, role).restart.0));
+        let standard = sizes(Profile::Standard);
         let tried = name.strip_prefix("try-").and_then(|size| size.strip_suffix('k')?.parse::<u64>().ok());
         Ok(match (name.as_str(), tried) {
             ("1m", _) => bare.with("CLAUDE_CODE_AUTO_COMPACT_WINDOW", 1_000_000),
             ("400k", _) => bare,
             ("standard", _) => ours(standard),
+            ("lean", _) => ours(sizes(Profile::Lean)).with("TOKENSTILE_PROFILE", "lean"),
             ("seats", _) => Self { guards_waits: false, ..ours(standard) }
                 .with("TOKENSTILE_NOTICES", "off")
                 .with("TOKENSTILE_WAIT_GUARD", "off"),

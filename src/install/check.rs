@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::bundle::{self, HOOK_BINARY, VERSION};
 use super::child;
+use crate::seat;
 use crate::settings::{Checked, MODE, Mode, Settings};
 use crate::store::Home;
 
@@ -83,6 +84,16 @@ fn settings(settings: &Settings, known: &[&dyn Checked]) -> Vec<Check> {
     if let Ok(Some(Mode::Observe)) = settings.get(&MODE) {
         let detail = "mode is observe, so decisions are logged and nothing is refused";
         found.push(Check::warning("settings", detail, "Remove `mode` or TOKENSTILE_MODE to enforce."));
+    }
+    for (role, window, restart) in seat::overtaken_restarts(settings) {
+        let (window, restart) = (window.short(), restart.short());
+        let detail =
+            format!("a {role} compacts within its {window} window, so it never restarts at {restart}");
+        found.push(Check::warning(
+            "settings",
+            detail,
+            format!("Set {role}_window 50K above {role}_restart."),
+        ));
     }
     Check::or_ok(found, "settings", "valid")
 }

@@ -7,7 +7,17 @@ use crate::amount::{Cap, Tokens};
 use crate::clock::Span;
 use crate::settings::{Checked, Setting, Settings, Switch};
 
+crate::word_enum!(
+    /// The thresholds that apply where no setting names one.
+    Profile {
+        Standard = "standard",
+        /// Halves the tokens of the day in `docs/fleet.md`, against the client's own window.
+        Lean = "lean",
+    }
+);
+
 pub const ROLE: Setting<Role> = Setting::new("role");
+const PROFILE: Setting<Profile> = Setting::new("profile");
 const RESTARTS: Setting<Switch> = Setting::new("restarts");
 const OWNER_QUIET: Setting<Span> = Setting::user_only("owner_quiet");
 const LEAD_RESTART: Setting<Tokens> = Setting::new("lead_restart");
@@ -19,6 +29,7 @@ const WORKER_WINDOW: Setting<Cap> = Setting::new("worker_window");
 
 pub const SETTINGS: &[&dyn Checked] = &[
     &ROLE,
+    &PROFILE,
     &RESTARTS,
     &OWNER_QUIET,
     &LEAD_RESTART,
@@ -51,28 +62,31 @@ pub enum Cause {
 }
 
 impl Limits {
-    pub fn standard(role: Role) -> Self {
-        let (flag, restart, age, window) = match role {
-            Role::Lead => (None, 250_000, Some(Span::hours(12)), 300_000),
-            Role::Worker => (Some(Tokens(300_000)), 450_000, None, 500_000),
+    pub fn preset(profile: Profile, role: Role) -> Self {
+        let (flag, restart, window) = match (profile, role) {
+            (Profile::Standard, Role::Lead) => (None, 250_000, 300_000),
+            (Profile::Standard, Role::Worker) => (Some(300_000), 450_000, 500_000),
+            (Profile::Lean, Role::Lead) => (None, 150_000, 200_000),
+            (Profile::Lean, Role::Worker) => (Some(125_000), 150_000, 200_000),
         };
-        let (restart, window) = (Tokens(restart), Some(Tokens(window)));
+        let (flag, restart, window) = (flag.map(Tokens), Tokens(restart), Some(Tokens(window)));
+        let age = (role == Role::Lead).then_some(Span::hours(12));
         Self { restarts: true, flag, restart, age, window, owner_quiet: Span::minutes(15) }
     }
 
     pub fn of(role: Role, settings: &Settings) -> Self {
-        let standard = Self::standard(role);
+        let preset = Self::preset(settings.get_or(&PROFILE, Profile::Standard), role);
         let (restart, window) = match role {
             Role::Lead => (LEAD_RESTART, LEAD_WINDOW),
             Role::Worker => (WORKER_RESTART, WORKER_WINDOW),
         };
         Self {
             restarts: settings.get_or(&RESTARTS, Switch::On) == Switch::On,
-            flag: standard.flag.map(|flag| settings.get_or(&WORKER_FLAG, flag)),
-            restart: settings.get_or(&restart, standard.restart),
-            age: standard.age.map(|age| settings.get_or(&LEAD_AGE, age)),
-            window: settings.get_or(&window, Cap(standard.window)).0,
-            owner_quiet: settings.get_or(&OWNER_QUIET, standard.owner_quiet),
+            flag: preset.flag.map(|flag| settings.get_or(&WORKER_FLAG, flag)),
+            restart: settings.get_or(&restart, preset.restart),
+            age: preset.age.map(|age| settings.get_or(&LEAD_AGE, age)),
+            window: settings.get_or(&window, Cap(preset.window)).0,
+            owner_quiet: settings.get_or(&OWNER_QUIET, preset.owner_quiet),
         }
     }
 

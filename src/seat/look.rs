@@ -171,7 +171,8 @@ fn decide(context: &Context, seat: &mut Seat, view: Option<View>) -> Result<Deed
             restart::refuse(seat, &limits, Reason::UsageUnreadable, "", now);
         } else {
             seat.session.restart.give_up();
-            seat.session.restart.refusals = Refusals::default();
+            // A compaction may have overtaken the last request for notes. That is no reason to put off the next.
+            (seat.session.restart.asked, seat.session.restart.refusals) = (None, Refusals::default());
         }
         seat.session.restart.deadline = None;
         return Ok(Deed::Nothing);

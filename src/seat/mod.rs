@@ -26,10 +26,10 @@ mod work;
 
 use serde::{Deserialize, Serialize};
 
-pub use limits::{Cause, Limits, SETTINGS};
+pub use limits::{Cause, Limits, Profile, SETTINGS};
 pub use route::pane;
 pub use store::prune;
-pub use window::{record_installed, settings_to_install};
+pub use window::{overtaken_restarts, record_installed, settings_to_install};
 
 use crate::amount::Tokens;
 use crate::ids::SessionId;

@@ -74,7 +74,7 @@ pub fn sit(context: &Context, event: &Event) -> Result<Answer> {
             Session { restarted, at_rest: true, started: context.binding.started, ..Session::default() };
     }
     if !same_client {
-        seat.background = Default::default();
+        (seat.background, seat.model_size) = Default::default();
     }
     seat.project.clone_from(&event.project_dir);
     seat.session = Session {

@@ -40,6 +40,8 @@ pub struct Seat {
     pub owner_wrote: Option<Time>,
     /// Background tasks and timers as of the last turn's end. They belong to the client process.
     pub background: Background,
+    /// The largest context that the model takes, as the client last gave it.
+    pub model_size: Option<Tokens>,
     pub session: Session,
     /// The brief that the session was restarted with.
     pub delivery: Option<Delivery>,
@@ -165,6 +167,7 @@ impl Seat {
             restarts: 0,
             owner_wrote: None,
             background: Background::default(),
+            model_size: None,
             session: Session::default(),
             delivery: None,
             to_owner: Vec::new(),

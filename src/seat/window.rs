@@ -35,6 +35,16 @@ pub fn wanted(limits: &Limits) -> Option<Tokens> {
     limits.window.map(|window| window.clamp(client::SMALLEST_WINDOW, largest))
 }
 
+/// The roles whose window is too small for their restart ever to come, each with the two sizes.
+pub fn overtaken_restarts(settings: &Settings) -> Vec<(Role, Tokens, Tokens)> {
+    let overtaken = |role| {
+        let limits = Limits::of(role, settings);
+        let window = wanted(&limits).filter(|window| limits.restarts && *window <= limits.restart)?;
+        Some((role, window, limits.restart))
+    };
+    [Role::Lead, Role::Worker].into_iter().filter_map(overtaken).collect()
+}
+
 /// The top-level keys that `install` adds to the user's Claude Code settings, given those settings.
 /// Every other way of setting a window beats this one.
 pub fn settings_to_install(settings: &Settings, claude_settings: &Value) -> Vec<(String, Value)> {
@@ -105,9 +115,11 @@ pub fn ours(home: &Home, seat: &Seat) -> Option<Tokens> {
     })
 }
 
-/// Whether there is room to put a compaction off. A context over the small model's size shows a large model.
-pub fn has_room(context: Tokens, window: Tokens) -> bool {
-    let model = if context > client::SMALL_MODEL { client::LARGEST_WINDOW } else { client::SMALL_MODEL };
+/// Whether there is room to put a compaction off. Until the client has given the model's size, only a
+/// context over the small model's shows a large one.
+pub fn has_room(context: Tokens, window: Tokens, model: Option<Tokens>) -> bool {
+    let shown = if context > client::SMALL_MODEL { client::LARGEST_WINDOW } else { client::SMALL_MODEL };
+    let model = model.filter(|model| *model >= context).unwrap_or(shown);
     // Further below the window, something else has set the compaction off.
     let near = context + client::COMPACTION_MARGIN * 2 >= window;
     near && context < window.min(model - client::COMPACTION_MARGIN)

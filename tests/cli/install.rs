@@ -182,10 +182,14 @@ fn the_window_follows_the_settings_until_the_user_edits_it() {
     let window =
         || serde_json::from_str::<Value>(&read(&sandbox, SETTINGS)).unwrap()["autoCompactWindow"].clone();
     assert_eq!(window(), 300_000);
-    let observing = sandbox.clone().env("TOKENSTILE_MODE", "observe");
-    assert!(findings(&observing).starts_with("warning window:"));
-    succeed(&observing, &["install"]);
-    assert_eq!(window(), Value::Null);
+    for (key, value, wanted) in
+        [("TOKENSTILE_PROFILE", "lean", json!(200_000)), ("TOKENSTILE_MODE", "observe", Value::Null)]
+    {
+        let changed = sandbox.clone().env(key, value);
+        assert!(findings(&changed).starts_with("warning window:"));
+        succeed(&changed, &["install"]);
+        assert_eq!(window(), wanted);
+    }
 
     succeed(&sandbox, &["install"]);
     sandbox.edit_json(SETTINGS, |settings| settings["autoCompactWindow"] = json!(250_000));

@@ -1,5 +1,7 @@
 //! Seats from a shell, and their hooks with no client behind them.
 
+mod profile;
+
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -180,6 +182,21 @@ fn the_mods_look_asks_once_and_observe_mode_only_logs() {
         assert_eq!([look(), look()], [acts, false]);
         assert_eq!(run(&sandbox, &["log"]).matches("asked for its notes").count(), 1);
     }
+}
+
+#[test]
+fn a_restart_that_a_compaction_overtook_does_not_put_off_the_next() {
+    let sandbox = attended().env("TOKENSTILE_OWNER_QUIET", "0s");
+    let sandbox = sandbox.clone().env("TOKENSTILE_CLOCK", sandbox.write("clock", "0s"));
+    let look_at = |time: &str| {
+        sandbox.write("clock", time);
+        send(&sandbox, "mod:seat.look", json!({"status": "idle"})).json.unwrap()["toModel"].clone()
+    };
+    turn(&sandbox, "Port the parser", 270_000);
+    turn(&sandbox, look_at("5s").as_str().unwrap(), 60_000);
+    assert_eq!(look_at("10s"), Value::Null);
+    turn(&sandbox, "Port the lexer", 255_000);
+    assert!(look_at("15s").is_string(), "{:#}", seat(&sandbox));
 }
 
 #[test]

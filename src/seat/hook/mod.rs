@@ -91,6 +91,11 @@ fn change(
         seating::sit(context, event)?;
         name = store::name_of(context.home, &event.session);
     }
+    let model_size = event.payload.object("context_window").get("context_window_size");
+    let change = |seat: &mut Seat| {
+        seat.model_size = model_size.or(seat.model_size);
+        change(seat)
+    };
     name.map_or_else(
         || Ok(Answer::default()),
         |name| store::update(context.home, &name, &event.session, change),

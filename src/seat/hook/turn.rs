@@ -150,7 +150,7 @@ fn restart_can_follow(context: &Context, seat: &Seat) -> bool {
     // Compaction takes many seconds, and the call that set it off is not in the transcript yet.
     std::thread::sleep(LAG);
     let latest = latest_within(seat, LAG * 8, |latest| latest.context >= Some(limits.restart));
-    latest.context.is_some_and(|size| window::has_room(size, window))
+    latest.context.is_some_and(|size| window::has_room(size, window, seat.model_size))
         && restart::cause(seat, &limits, latest.context, context.now).is_some_and(|cause| {
             let sight = look::sight(context, seat, &latest);
             restart::lasting_guard(seat, &limits, cause, &sight, context.now).is_none()

@@ -2,8 +2,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::seat::Role;
 use crate::seat::state::Order;
+use crate::seat::{Profile, Role};
 
 const START: Time = Time(1_000_000_000);
 const LARGE: Tokens = Tokens(255_000);
@@ -30,7 +30,7 @@ fn clear_sight() -> Sight {
 }
 
 fn look(seat: &mut Seat, sight: &Sight, now: Time) -> Step {
-    advance(seat, &Limits::standard(Role::Lead), Cause::Size(LARGE), sight, now)
+    advance(seat, &Limits::preset(Profile::Standard, Role::Lead), Cause::Size(LARGE), sight, now)
 }
 
 fn answer(seat: &mut Seat, replied: bool, now: Time) {
@@ -41,14 +41,20 @@ fn answer(seat: &mut Seat, replied: bool, now: Time) {
 #[test]
 fn thresholds_are_inclusive_and_an_unknown_context_is_not_small() {
     let due = |role, context: Option<u64>, hours, assigned| {
-        Limits::standard(role).due(context.map(Tokens), Span::hours(hours), assigned).is_some()
+        Limits::preset(Profile::Standard, role)
+            .due(context.map(Tokens), Span::hours(hours), assigned)
+            .is_some()
     };
     assert!(due(Role::Lead, Some(250_000), 0, false) && !due(Role::Lead, Some(249_999), 11, true));
     assert!(due(Role::Worker, Some(450_000), 0, true) && !due(Role::Worker, Some(449_999), 99, true));
     assert!(due(Role::Lead, None, 12, true) && due(Role::Lead, Some(100_001), 12, false));
     assert!(!due(Role::Lead, Some(100_000), 12, false));
     assert_eq!(
-        Limits { restarts: false, ..Limits::standard(Role::Lead) }.due(Some(LARGE), Span::days(1), true),
+        Limits { restarts: false, ..Limits::preset(Profile::Standard, Role::Lead) }.due(
+            Some(LARGE),
+            Span::days(1),
+            true
+        ),
         None
     );
 }

@@ -112,3 +112,18 @@ fn compaction_waits_only_while_a_restart_can_follow() {
         assert_eq!(compactions(&desk.mock), usize::from(!waits), "{size}K, {quiet}");
     }
 }
+
+#[test]
+fn under_the_lean_profile_compaction_waits_unless_the_model_is_small() {
+    for (model, waits) in [("opus", true), ("claude-haiku-4-5", false)] {
+        let desk = Desk::scripted(Route::Mod, climb).env("TOKENSTILE_PROFILE", "lean");
+        let tui = desk.launch(&["--role", "worker"], &["--model", model]);
+        tui.submit("[[175]]");
+        if waits {
+            desk.seat_when(&tui, |seat| seat["restarts"] == 1);
+        } else {
+            tui.wait_for(ANSWER);
+        }
+        assert_eq!(compactions(&desk.mock), usize::from(!waits), "{model}");
+    }
+}
