@@ -27,6 +27,16 @@ impl Time {
         Span(self.0.abs_diff(other.0))
     }
 
+    /// Further ahead than a wait for a lock or a short deadline explains: the clock has been set back.
+    pub fn is_far_ahead_of(self, now: Self) -> bool {
+        self - now > Span::minutes(1)
+    }
+
+    /// Moves each time that is far ahead of this one back to it, and says whether any was.
+    pub fn pull_back<'a>(self, times: impl Iterator<Item = &'a mut Self>) -> bool {
+        times.filter(|time| time.is_far_ahead_of(self)).map(|time| *time = self).count() > 0
+    }
+
     pub fn timestamp(self) -> jiff::Timestamp {
         i64::try_from(self.0)
             .ok()

@@ -36,6 +36,8 @@ pub struct Ledger<'a> {
     pub(super) meter: Meter,
     pub(super) finished_agents: Vec<(String, Tokens)>,
     pub(super) entries: Vec<log::Entry>,
+    /// Several calls of one lane were news, so steps are going unsaved and other lanes' figures may be stale too.
+    pub(super) is_behind: bool,
     logged_terms: Option<Terms>,
     journal: Journal<Saved>,
 }
@@ -97,6 +99,7 @@ impl<'a> Ledger<'a> {
             meter,
             finished_agents,
             entries,
+            is_behind: false,
             logged_terms: terms,
             journal,
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::lane::{Ending, Lane, LaneId, Recorded, Role, Stage};
-use super::rules::lifecycle;
+use super::rules::{lifecycle, step};
 use super::{Ledger, Run, recovery};
 use crate::amount::Tokens;
 use crate::host::{Dispatch, ToolCall};
@@ -160,6 +160,12 @@ impl Ledger<'_> {
         self.lane_file(id).map_or(Ok(false), |file| self.read(&file, Some(id)))
     }
 
+    /// Whether the other lanes must be read before this one's next request is admitted.
+    pub(super) fn needs_fresh_figures(&self, id: &LaneId, added: Tokens) -> bool {
+        self.is_behind && self.run.is_capped()
+            || self.run.lane(id).is_some_and(|lane| step::is_close(&self.run, lane, added))
+    }
+
     /// Reads every lane, and ends those whose client has died. The cost is that of the agents at work.
     pub fn read_lanes(&mut self) -> Result<()> {
         self.read_where(|_| true)?;
@@ -237,6 +243,7 @@ impl Ledger<'_> {
             let mut counted = Vec::new();
             let progress = self.meter.read(file, describe, &mut counted);
             let progress = progress.with_context(|| format!("cannot meter {}", file.display()))?;
+            self.is_behind |= counted.iter().filter(|call| call.is_new).count() > 1;
             for call in counted {
                 self.run.record(
                     lane,

@@ -19,6 +19,8 @@ use crate::store::{Home, Index, Journal, JournalError, Stored};
 
 /// Another plugin's hook can keep a prompt back for 30 seconds before the client records it.
 const DELIVERY_GRACE: Span = Span::seconds(45);
+/// A client that never recorded a round would otherwise be woken with it for ever.
+const MOST_DOUBTS: u8 = 3;
 
 crate::id_type!(
     /// The name under which a pipe keeps its state.
@@ -31,6 +33,9 @@ pub struct State {
     pub inbox: Inbox,
     pub(super) sent: Vec<Sent>,
     pub(super) turn: Turn,
+    /// Turns in a row that ended with their round missing from the transcript.
+    #[serde(default)]
+    doubts: u8,
 }
 
 impl Stored for State {
@@ -53,17 +58,45 @@ impl Sent {
     pub fn check_at(&self) -> Time {
         self.at + DELIVERY_GRACE
     }
+
+    fn is_recorded(&self) -> bool {
+        let recorded = |path: &Path| queue::recorded(path, self.offset, &self.round.heading());
+        self.transcript.as_deref().is_some_and(recorded)
+    }
 }
 
 impl State {
     /// Settles the rounds whose turn was never seen to end, by whether the client recorded them.
     pub(super) fn check_deliveries(&mut self, now: Time) {
+        self.rewind(now);
         for sent in self.sent.extract_if(.., |sent| sent.check_at() <= now) {
-            let recorded = |path: &Path| queue::recorded(path, sent.offset, &sent.round.heading());
-            if !sent.transcript.as_deref().is_some_and(recorded) {
+            if sent.is_recorded() {
+                self.doubts = 0;
+            } else {
                 self.inbox.put_back(sent.round);
             }
         }
+    }
+
+    /// The prompt went out, but without its round if our hook was killed. A round that the transcript
+    /// does not show yet is left for [`Self::check_deliveries`].
+    pub(super) fn end_turn_of(&mut self, prompt: Option<Key>) {
+        self.sent.retain(|sent| {
+            if sent.prompt != prompt {
+                return true;
+            }
+            let missing = sent.transcript.as_deref().is_some_and(Path::exists) && !sent.is_recorded();
+            self.doubts = if missing { self.doubts.saturating_add(1) } else { 0 };
+            missing && self.doubts <= MOST_DOUBTS
+        });
+    }
+
+    /// After the clock has gone back, waits count from now and not from a time that is yet to come.
+    /// Says whether it has.
+    pub(super) fn rewind(&mut self, now: Time) -> bool {
+        let sent = self.sent.iter_mut().map(|sent| &mut sent.at);
+        let checks = self.turn.stranded.iter_mut().map(|stranded| &mut stranded.check_at);
+        self.inbox.rewind(now) | now.pull_back(sent.chain(checks).chain(&mut self.turn.rung))
     }
 
     /// How the seat's last turn ended, unless another has begun.

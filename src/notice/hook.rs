@@ -90,7 +90,7 @@ impl<'a> Visit<'a> {
     fn end_turn(mut self) -> Result<Answer> {
         let ending = match &self.event.kind {
             Kind::TurnEnded { reply, tasks, .. } => {
-                self.desk.state.sent.retain(|sent| sent.prompt != self.prompt_id);
+                self.desk.state.end_turn_of(self.prompt_id);
                 Look::after_reply(reply, tasks.iter().flatten().any(|task| task.kind != "monitor"))
             }
             Kind::TurnFailed => Look::new(
@@ -158,7 +158,9 @@ impl<'a> Visit<'a> {
     }
 
     fn notices(&mut self, notices: &[Notice], prompt: Option<&str>) -> Result<Answer> {
-        if self.context.settings.get_or(&super::rules::NOTICES, Switch::On) == Switch::Off {
+        // A session that missed its start takes a seat after this, and would leave what it held behind.
+        let unseated = crate::seat::name_of(self.context.home, &self.event.session).is_none();
+        if unseated || self.context.settings.get_or(&super::rules::NOTICES, Switch::On) == Switch::Off {
             return Ok(self.round());
         }
         let (rules, now) = (rules(self.context), self.context.now);

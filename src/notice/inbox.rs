@@ -179,6 +179,11 @@ impl Inbox {
         self.held.iter().map(|held| held.since + round).min()
     }
 
+    /// After the clock has gone back, a hold counts from now. Says whether it has.
+    pub fn rewind(&mut self, now: Time) -> bool {
+        now.pull_back(self.held.iter_mut().map(|held| &mut held.since))
+    }
+
     pub fn take_round(&mut self) -> Option<Round> {
         if self.held.is_empty() {
             return None;

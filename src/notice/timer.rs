@@ -23,6 +23,9 @@ pub fn next_deadline(context: &Context) -> Result<Option<Time>> {
     }
     let mut state = place(context).peek()?;
     state.turn.enter(Key::of(context.binding.session.as_str()));
+    if state.rewind(context.now) {
+        return Ok(Some(context.now));
+    }
     let checks = state.sent.iter().map(|sent| sent.check_at());
     let deadline = checks.chain(ring_at(&state, &rules(context))).min();
     Ok(deadline.filter(|_| !is_stopped(context)))

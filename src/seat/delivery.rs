@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::ATTACHMENT_LIMIT;
 use super::restart::PATIENCE;
+use super::state::TRANSCRIPT_LAG;
 use crate::clock::Time;
 use crate::ids::Key;
 
@@ -23,8 +24,13 @@ pub struct Delivery {
     /// A prompt is being kept for the brief to join.
     holding: bool,
     sends: u32,
+    /// When it went out, until the transcript has been checked for it.
+    #[serde(default)]
+    unconfirmed: Option<Time>,
+    #[serde(default)]
+    misses: u32,
     /// When to submit it, if it has not arrived by then.
-    pub due: Option<Time>,
+    due: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +57,7 @@ pub enum Handling {
 impl Delivery {
     pub fn new(length: usize, wake: bool, now: Time) -> Self {
         let due = (wake || length > SHORT).then_some(now);
-        Self { state: State::Owed, wake, holding: false, sends: 0, due }
+        Self { state: State::Owed, wake, holding: false, sends: 0, unconfirmed: None, misses: 0, due }
     }
 
     pub fn is_owed(&self) -> bool {
@@ -60,6 +66,21 @@ impl Delivery {
 
     pub fn reopen(&mut self) {
         self.state = State::Owed;
+    }
+
+    /// A hook that is killed after its save attaches nothing, and the turn goes ahead all the same.
+    /// `is_missing` says whether the transcript lacks the brief.
+    pub fn confirm(&mut self, now: Time, is_missing: impl FnOnce() -> bool) {
+        let settled = self.unconfirmed.take_if(|sent| now.distance(*sent) >= TRANSCRIPT_LAG).is_some();
+        if settled && self.misses < MOST_SENDS && is_missing() {
+            self.misses += 1;
+            self.reopen();
+        }
+    }
+
+    /// When to submit it. It is never put off for long, so a far time means that the clock was set back.
+    pub fn due(&self, now: Time) -> Option<Time> {
+        self.due.map(|due| if due.is_far_ahead_of(now) { now } else { due })
     }
 
     /// Numbers the copy that is about to be submitted.
@@ -100,7 +121,7 @@ impl Delivery {
     }
 
     /// A request with the brief in it is going out, for this prompt.
-    pub fn delivered(&mut self, prompt: Key) {
-        (self.state, self.due) = (State::Delivered(prompt), None);
+    pub fn delivered(&mut self, prompt: Key, now: Time) {
+        (self.state, self.due, self.unconfirmed) = (State::Delivered(prompt), None, Some(now));
     }
 }

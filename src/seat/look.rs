@@ -46,7 +46,7 @@ pub fn next_deadline(context: &Context) -> Option<Time> {
         Relay::Present => due + RELAY_GRACE,
         Relay::Late(since) => due.max(since) + RELAY_GRACE,
     });
-    seat.delivery.and_then(|delivery| delivery.due).or(look)
+    seat.delivery.and_then(|delivery| delivery.due(context.now)).or(look)
 }
 
 /// The waiter submits a brief on every route, since its wake-ups stay off the screen.
@@ -54,8 +54,10 @@ pub fn for_waiter(context: &Context) -> Result<Answer> {
     let (home, session) = (context.home, &context.binding.session);
     let Some(name) = store::name_of(home, session) else { return Ok(Answer::default()) };
     let sending = store::update(home, &name, session, |seat| {
-        let due =
-            seat.delivery.as_mut().filter(|delivery| delivery.due.is_some_and(|due| due <= context.now));
+        let due = seat
+            .delivery
+            .as_mut()
+            .filter(|delivery| delivery.due(context.now).is_some_and(|due| due <= context.now));
         Ok(due.map(|delivery| (delivery.send(context.now), seat.assigned)))
     })?;
     let Some((copy, assigned)) = sending else { return Ok(look(context, None)?.0) };

@@ -87,12 +87,13 @@ pub fn sit(context: &Context, event: &Event) -> Result<Answer> {
         relay,
         ..seat.session
     };
+    // First, since a seat that has its client is not sat in again, and the next session would not find it.
+    if let Some(client) = client.filter(|_| !same_client) {
+        Journal::lock(&client_path(home, client))?.save(&ClientSeat(seat.name.clone()))?;
+    }
     journal.save(&seat)?;
     let (name, budget) = (seat.name.to_string(), Limits::of(seat.role, context.settings).budget());
     record.save(&SeatOfSession { name, role: seat.role, restarted: seat.session.restarted, budget })?;
-    if let Some(client) = client.filter(|_| !same_client) {
-        Journal::lock(&client_path(home, client))?.save(&ClientSeat(seat.name))?;
-    }
     Ok(answer)
 }
 

@@ -5,6 +5,7 @@ mod support;
 
 mod budget;
 mod capy;
+mod fuzz;
 mod install;
 mod ledger;
 mod notice;

@@ -6,7 +6,7 @@ mod seat;
 mod stream;
 mod watch;
 #[path = "../../benches/notice/week.rs"]
-mod week;
+pub mod week;
 
 use tokenstile::clock::Span;
 

@@ -36,6 +36,12 @@ impl HookOutput {
         specific["permissionDecisionReason"].as_str().filter(|_| specific["permissionDecision"] == "deny")
     }
 
+    /// Whether this keeps a tool, a prompt or the next request from going ahead.
+    pub fn blocks(&self) -> bool {
+        let stops = |json: &Value| json["decision"] == "block" || json["continue"] == false;
+        self.denial().is_some() || self.json.as_ref().is_some_and(stops)
+    }
+
     /// What this adds to the model's context.
     pub fn context(&self) -> Option<&str> {
         self.json.as_ref()?["hookSpecificOutput"]["additionalContext"].as_str()
@@ -45,6 +51,17 @@ impl HookOutput {
 impl Sandbox {
     pub fn hook_command(&self) -> Command {
         self.command(self.bin().join("tokenstile-hook"))
+    }
+
+    /// No file can grow past `blocks`, so writes fail or are cut short. A full disk sends no signal.
+    pub fn shell_on_full_disk(&self, blocks: u32, script: &str) -> Command {
+        let mut command = self.command("sh");
+        command.args(["-c", &format!("trap '' XFSZ; ulimit -f {blocks} && {script}")]);
+        command
+    }
+
+    pub fn hook_command_on_full_disk(&self, blocks: u32) -> Command {
+        self.shell_on_full_disk(blocks, "exec tokenstile-hook")
     }
 
     #[track_caller]

@@ -26,3 +26,8 @@ pub use sandbox::Sandbox;
 pub use transcript::{Message, Transcript};
 pub use tui::Tui;
 pub use usage::Usage;
+
+/// A number that an environment variable may change, for another seed or a longer run.
+pub fn knob(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |value| value.parse().expect(variable))
+}

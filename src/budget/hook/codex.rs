@@ -153,7 +153,7 @@ impl<'a> Visit<'a> {
                 lane.ran_tools(&[tool]);
             }
         });
-        if ledger.run.lane(&self.lane).is_some_and(|lane| step::is_close(&ledger.run, lane, added)) {
+        if ledger.needs_fresh_figures(&self.lane, added) {
             self.end_idle_agents(ledger)?;
         }
         let answer = step::admit(&mut ledger.run, &self.lane, self.next_step(added));

@@ -136,7 +136,8 @@ impl<'a> Visit<'a> {
         let start = Instant::now();
         loop {
             let came = ready(&mut ledger)?;
-            if came || start.elapsed() >= limit {
+            // What cannot be saved would be lost with the lock, so it is decided on now.
+            if came || start.elapsed() >= limit || ledger.save().is_err() {
                 return Ok((ledger, came));
             }
             ledger.commit()?;

@@ -33,7 +33,7 @@ impl<'a> Visit<'a> {
     }
 
     fn admit(&self, ledger: &mut Ledger, added: Tokens) -> Result<Answer> {
-        if self.own(&ledger.run).is_some_and(|lane| step::is_close(&ledger.run, lane, added)) {
+        if ledger.needs_fresh_figures(&self.lane, added) {
             ledger.read_lanes()?;
         }
         let mut answer = step::admit(&mut ledger.run, &self.lane, self.step(added));

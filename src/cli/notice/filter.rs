@@ -105,30 +105,33 @@ impl Filter {
         loop {
             match inputs.recv_timeout(TICK.duration()) {
                 Ok(Input::Lines(lines)) => self.sift(&lines, false)?,
-                Ok(Input::End(result)) => return self.sift(&[], !keep).and(result),
+                Ok(Input::End(result)) => return self.sift(&[], !keep || self.place.is_none()).and(result),
                 // Whoever stops us may have stopped reading, so a round that can stay on disk does.
                 Ok(Input::Signal) | Err(RecvTimeoutError::Disconnected) => {
                     return self.sift(&[], self.place.is_none());
                 }
-                Err(RecvTimeoutError::Timeout) if self.due.is_some_and(|due| due <= Time::now()) => {
-                    self.sift(&[], false)?
-                }
+                Err(RecvTimeoutError::Timeout) if self.is_due(Time::now()) => self.sift(&[], false)?,
                 Err(RecvTimeoutError::Timeout) => {}
             }
         }
     }
 
+    /// A round that lies further ahead than it can be held shows that the clock was set back.
+    fn is_due(&self, now: Time) -> bool {
+        self.due.is_some_and(|due| due <= now || due.is_far_ahead_of(now + self.rules.round))
+    }
+
     fn sift(&mut self, lines: &[String], flush: bool) -> Result<()> {
-        let (now, mut desk) = (Time::now(), self.place.as_ref().map(Desk::open).transpose()?);
+        let now = Time::now();
+        let mut desk = self.place.as_ref().map(Desk::open).and_then(|desk| self.unless_disk_fails(desk));
         let mut inbox = std::mem::take(desk.as_mut().map_or(&mut self.inbox, |desk| &mut desk.state.inbox));
+        inbox.rewind(now);
         let (mut printed, mut entries, mut spared) = (Vec::new(), Vec::new(), Counts::default());
         for line in lines {
             let notice = Notice::new("", line);
             let reading = classify(&notice, &self.rules);
-            let fate = match &mut desk {
-                Some(desk) => desk.judge(&reading, now)?,
-                None => self.subjects.judge(&reading, now),
-            };
+            let judged = desk.as_mut().and_then(|desk| self.unless_disk_fails(desk.judge(&reading, now)));
+            let fate = judged.unwrap_or_else(|| self.subjects.judge(&reading, now));
             let mut event = [(&reading, fate)];
             let wakes = inbox.receive(&mut event, LIMITS, now);
             let [(_, fate)] = event;
@@ -150,16 +153,25 @@ impl Filter {
         self.due = inbox.due(self.rules.round);
         // Printed before it is saved as delivered, so that a crash between the two loses nothing.
         io::stdout().write_all(&printed)?;
-        match &mut desk {
-            Some(desk) => {
-                desk.state.inbox = inbox;
-                desk.save()?;
-            }
-            None => self.inbox = inbox,
+        if let Some(desk) = &mut desk {
+            desk.state.inbox = inbox.clone();
+            self.unless_disk_fails(desk.save());
         }
+        self.inbox = inbox;
         // The session's records are a courtesy, which must not stop the pipe.
         self.tell_session(&entries, spared).ok();
         Ok(())
+    }
+
+    /// A pipe that ended here would lose every later notice, so it goes on from memory.
+    fn unless_disk_fails<T>(&mut self, result: Result<T>) -> Option<T> {
+        if let Err(error) = &result
+            && self.place.take().is_some()
+        {
+            writeln!(io::stderr(), "tokenstile: {error:#}; held notices are kept in memory from here on.")
+                .ok();
+        }
+        result.ok()
     }
 
     fn tell_session(&self, entries: &[log::Entry], spared: Counts) -> Result<()> {

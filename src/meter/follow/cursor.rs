@@ -60,7 +60,9 @@ impl Cursor {
                 break;
             }
         }
-        *self = Self { offset, anchor: anchor(&file, metadata.ino(), offset)? };
+        // A file that has shrunk meanwhile is read from its start next time.
+        *self = anchor(&file, metadata.ino(), offset)
+            .map_or_else(|_| Self::default(), |anchor| Self { offset, anchor });
         Ok(true)
     }
 }

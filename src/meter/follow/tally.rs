@@ -66,7 +66,8 @@ impl Meter {
                 format!("{} is missing", index.display()),
             ));
         }
-        meter.saved()?;
+        // On a full disk the entries stay in the tally, so that the run can still be counted and stopped.
+        meter.saved().ok();
         Ok(meter)
     }
 

@@ -162,7 +162,7 @@ impl Lines<'_> {
     fn finish(&mut self, each: &mut impl FnMut(&[u8])) {
         let last = &self.buffer[..self.held];
         let mut json = Scanner::new(last);
-        if json.peek() == b'{' && !json.raw().is_empty() {
+        if json.peek() == b'{' && !json.raw().is_empty() && json.finished() {
             each(last);
             self.offset += self.held as u64;
         }

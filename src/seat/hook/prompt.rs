@@ -6,6 +6,7 @@ use crate::handoff::brief::bounded;
 use crate::hook::Context;
 use crate::host::{Answer, Event, Host, Kind, Verdict};
 use crate::ids::Key;
+use crate::meter::latest::was_told;
 use crate::notice::{self, Origin, TAG, WakeSource};
 use crate::seat::briefing::{self, ASK_MARK, BRIEF_MARK, Occasion};
 use crate::seat::client::ATTACHMENT_LIMIT;
@@ -62,6 +63,8 @@ pub fn arrive(
             Stage::Asked | Stage::Answering => seat.session.restart.stage = Stage::Answering,
             _ => return Ok(Answer::refuse("tokenstile: the restart that this was for is off.")),
         }
+    } else if missed_notes(context, seat) {
+        seat.session.restart.give_up();
     }
     let mut answer = deliver(context, earlier, seat, text);
     if !answer.passes() {
@@ -78,6 +81,14 @@ pub fn arrive(
     }
     answer.to_user.append(&mut seat.to_owner);
     Ok(answer)
+}
+
+/// The turn that wrote the notes ended with no hook to keep them. The next reply must not pass for them.
+fn missed_notes(context: &Context, seat: &Seat) -> bool {
+    let session = &seat.session;
+    session.restart.stage == Stage::Answering
+        && session.turn_began.is_some_and(|began| context.now.distance(began) >= TRANSCRIPT_LAG)
+        && session.latest().turn_over
 }
 
 /// Codex's prompt that is one of our commands comes as no other event.
@@ -122,9 +133,12 @@ fn deliver(context: &Context, earlier: &Answer, seat: &mut Seat, text: &str) -> 
     let (home, prompt) = (context.home, Key::of(text));
     let is_brief = is_ours(text, BRIEF_MARK);
     // Another hook may have blocked the prompt that the brief went with.
-    let settled = seat.session.turn_began.is_some_and(|began| context.now >= began + TRANSCRIPT_LAG);
+    let settled = seat.session.turn_began.is_some_and(|began| context.now.distance(began) >= TRANSCRIPT_LAG);
     if let Some(delivery) = seat.delivery.as_mut().filter(|_| settled && !seat.session.heard_brief()) {
         delivery.reopen();
+    }
+    if let (Some(delivery), Some(transcript)) = (&mut seat.delivery, &seat.session.transcript) {
+        delivery.confirm(context.now, || transcript.exists() && !was_told(transcript, BRIEF_MARK));
     }
     let Some(delivery) = seat.delivery.as_mut().filter(|delivery| is_brief || delivery.is_owed()) else {
         return Answer::default();
@@ -155,7 +169,7 @@ fn deliver(context: &Context, earlier: &Answer, seat: &mut Seat, text: &str) -> 
         }
         other => return without_request(other).unwrap_or_default(),
     };
-    delivery.delivered(prompt);
+    delivery.delivered(prompt, context.now);
     context.log(
         "seat.delivered",
         format!("seat {}: the brief of {} bytes was delivered", seat.name, brief.len()),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::support::{HookOutput, Message, Sandbox};
 
 /// The prior projection of one agent: the p90 of `skill/calibration.json`.
-const AGENT: u64 = 1_426_157;
+pub const AGENT: u64 = 1_426_157;
 const SESSION: &str = "s1";
 
 /// A session whose one call of 20,100 tokens is on disk.

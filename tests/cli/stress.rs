@@ -1,1 +1,0 @@
-//! Many hook processes at once.
