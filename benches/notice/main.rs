@@ -51,7 +51,6 @@ fn lead(subjects: usize) -> Sandbox {
     // With a client on record, the hook looks for each notice in the transcript's queue.
     sandbox.write(sandbox.claude_config().join(format!("sessions/{pid}.json")), "{}");
     sandbox.hook(&sandbox.payload(SESSION, "SessionStart", json!({"source": "startup"})));
-    sandbox.main_transcript(SESSION).append(Message::new("m", 200_000, 100));
     for (turn, panes) in (0..subjects).map(settled).collect::<Vec<_>>().chunks(100).enumerate() {
         let event = monitor_event(&format!("{}\nthe build failed", panes.join("\n")));
         prompt(&sandbox, turn, &event).output().unwrap();
@@ -59,8 +58,9 @@ fn lead(subjects: usize) -> Sandbox {
     sandbox
 }
 
-/// Ends the turn before, queues `text` as the client does, and gives the hook that will get it.
+/// Ends the turn before with a reply, queues `text` as the client does, and gives the hook that will get it.
 fn prompt(sandbox: &Sandbox, turn: usize, text: &str) -> Command {
+    sandbox.main_transcript(SESSION).append(Message::new(&format!("m{turn}"), 200_000, 100));
     sandbox.hook(&sandbox.payload(SESSION, "Stop", json!({"prompt_id": turn.wrapping_sub(1).to_string()})));
     let record = json!({"type": "queue-operation", "operation": "enqueue", "content": text});
     sandbox.main_transcript(SESSION).append_raw(format!("{record}\n"));
