@@ -1,5 +1,8 @@
 //! Whether another program's process is still the one we met.
 
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
+
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -8,20 +11,37 @@ use serde::{Deserialize, Serialize};
 pub struct Process {
     pub pid: i32,
     started: u64,
+    /// The PID namespace in which `pid` means this process.
+    space: u64,
 }
 
 impl Process {
     /// `None` if no such process is running.
     pub fn find(pid: i32) -> Option<Self> {
         match test_kill_process(Pid::from_raw(pid.max(0))?) {
-            Ok(()) | Err(rustix::io::Errno::PERM) => Some(Self { pid, started: start_time(pid)? }),
+            Ok(()) | Err(rustix::io::Errno::PERM) => {
+                Some(Self { pid, started: start_time(pid)?, space: own_space() })
+            }
             Err(_) => None,
         }
     }
 
+    /// A host's sandbox hides every process outside it, so from there they are taken for alive. The
+    /// hooks run outside, and settle it.
     pub fn is_alive(self) -> bool {
+        self.is_seen() || crate::env::in_agent_shell() && self.space != own_space()
+    }
+
+    pub fn is_seen(self) -> bool {
         Self::find(self.pid) == Some(self)
     }
+}
+
+/// Zero on a system that has no PID namespaces.
+fn own_space() -> u64 {
+    static SPACE: LazyLock<u64> =
+        LazyLock::new(|| std::fs::metadata("/proc/self/ns/pid").map_or(0, |space| space.ino()));
+    *SPACE
 }
 
 /// `None` for a zombie, which still answers signals.

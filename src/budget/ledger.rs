@@ -11,6 +11,7 @@ use crate::amount::Tokens;
 use crate::clock::Time;
 use crate::ids::{RunId, SessionId};
 use crate::meter::follow::{Meter, Tally};
+use crate::process::Process;
 use crate::settings::Mode;
 use crate::store::{Home, Journal, JournalError, Stored, log};
 
@@ -170,6 +171,12 @@ impl Run {
             |session: &Session| session.open && session.client.is_none_or(|client| client.is_alive());
         saved.is_some_and(|saved| saved.sessions.iter().any(running))
     }
+}
+
+/// The process that runs a session, as the hooks saw it.
+pub fn client_of(home: &Home, run: &RunId, id: &SessionId) -> Option<Process> {
+    let saved = Journal::<Saved>::peek(&journal_path(home, run)).ok()??;
+    saved.sessions.iter().find(|session| session.id == *id && session.open)?.client
 }
 
 /// A run's figures as last saved.

@@ -18,7 +18,7 @@ mod standing;
 mod words;
 
 pub use lane::{Lane, LaneId, Recorded, Role};
-pub use ledger::{Ledger, mode_of, standing};
+pub use ledger::{Ledger, client_of, mode_of, standing};
 pub use projection::Learned;
 pub use recovery::run_holding;
 pub use run::{Phase, Run, Terms};

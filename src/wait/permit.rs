@@ -89,7 +89,7 @@ impl Permits {
             let path = self.line.path(number, HELD);
             // The lock speaks for a job in another PID namespace, and the process for one that has
             // closed its descriptors.
-            if is_locked(&path)? || Ticket::read(&path).is_some_and(|ticket| ticket.process.is_alive()) {
+            if is_locked(&path)? || Ticket::read(&path).is_some_and(|ticket| ticket.process.is_seen()) {
                 holders.push((number, Ticket::read(&path)));
             } else {
                 fs::remove_file(path)?;

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use super::{EXIT_FAILED, EXIT_TIMED_OUT, Holdings};
 use crate::cli::{say, say_json};
 use crate::clock::{Span, Time};
-use crate::env;
 use crate::hook::session;
 use crate::ids::{AgentId, IdError};
 use crate::process::Process;
@@ -17,6 +16,7 @@ use crate::wait::deadline::{DEFAULT_TIMEOUT, Deadline};
 use crate::wait::lease::rules::{Holder, Lease, Leases, Resource};
 use crate::wait::lease::{self, DEFAULT_IDLE, IDLE};
 use crate::wait::line::Ticket;
+use crate::{budget, env};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -81,7 +81,7 @@ impl Command {
 }
 
 fn acquire(home: &Home, claim: &Claim, timeout: Span) -> Result<ExitCode> {
-    let (resource, holder, deadline) = (&claim.resource, claim.holder()?, Deadline::after(Some(timeout)));
+    let (resource, holder, deadline) = (&claim.resource, claim.holder(home)?, Deadline::after(Some(timeout)));
     let idle_limit = Settings::here().get(&IDLE)?.unwrap_or(DEFAULT_IDLE);
     // Where our hooks do not run, nothing would ever say that the turn had ended.
     let followed = holder.session.as_ref().filter(|it| session::find(home, it).is_ok_and(|it| it.is_some()));
@@ -114,7 +114,7 @@ fn acquire(home: &Home, claim: &Claim, timeout: Span) -> Result<ExitCode> {
 
 fn release(home: &Home, claim: &Claim, force: bool) -> Result<ExitCode> {
     let resource = &claim.resource;
-    let caller = if force { None } else { Some(claim.holder()?) };
+    let caller = if force { None } else { Some(claim.holder(home)?) };
     let may_release = |holder: &Holder| caller.as_ref().is_none_or(|caller| caller == holder);
     let holder = lease::update(home, Time::now(), |leases| {
         leases.held.retain(|name, lease| name != resource || !may_release(&lease.holder));
@@ -136,27 +136,18 @@ fn holder_of(leases: &Leases, resource: &Resource) -> Option<Holder> {
 }
 
 impl Claim {
-    fn holder(&self) -> Result<Holder> {
-        let shell = std::os::unix::process::parent_id().cast_signed();
+    fn holder(&self, home: &Home) -> Result<Holder> {
+        let session = env::shell_session();
+        // Codex does not say its pid, and in either host's sandbox a pid would mean nothing.
+        let hooked = session.as_ref().filter(|_| self.pid.is_none()).and_then(|id| {
+            budget::client_of(home, &session::find(home, id).ok()??.run, id)
+                .filter(|client| client.is_alive())
+        });
         let client = || env::text(env::CLAUDE_PID)?.parse().ok();
-        let pid = self.pid.or_else(client).or_else(|| codex_above(shell)).unwrap_or(shell);
-        let process = Process::find(pid)
+        let pid = self.pid.or_else(client).unwrap_or(std::os::unix::process::parent_id().cast_signed());
+        let process = hooked
+            .or_else(|| Process::find(pid))
             .with_context(|| format!("process {pid} is not running; name the lease's holder with --pid"))?;
-        Ok(Holder { process, session: env::shell_session(), agent: self.agent.clone() })
-    }
-}
-
-/// Codex gives each command a shell of its own and does not say its pid.
-fn codex_above(mut pid: i32) -> Option<i32> {
-    env::text(env::CODEX_SESSION)?;
-    loop {
-        let ps =
-            std::process::Command::new("ps").args(["-o", "ppid=,comm=", "-p", &pid.to_string()]).output();
-        let listing = String::from_utf8(ps.ok()?.stdout).ok()?;
-        let (parent, program) = listing.trim().split_once(' ')?;
-        if program.trim().rsplit('/').next()?.starts_with("codex") {
-            return Some(pid);
-        }
-        pid = parent.parse().ok().filter(|parent| *parent > 0)?;
+        Ok(Holder { process, session, agent: self.agent.clone() })
     }
 }

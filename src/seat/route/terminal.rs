@@ -74,7 +74,7 @@ pub fn input(client: Process) -> Input {
 
 /// The client flushes its transcript and restores the terminal on this signal.
 pub fn end(client: Process) {
-    if let Some(pid) = Pid::from_raw(client.pid).filter(|_| client.is_alive()) {
+    if let Some(pid) = Pid::from_raw(client.pid).filter(|_| client.is_seen()) {
         kill_process(pid, Signal::TERM).ok();
     }
 }

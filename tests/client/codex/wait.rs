@@ -37,3 +37,25 @@ fn the_third_identical_look_is_named_as_polling() {
     let told: Vec<_> = mock.requests().iter().map(|request| request.hears("the same look 3 times")).collect();
     assert_eq!(told, [false, false, false, true]);
 }
+
+#[test]
+fn inside_the_sandbox_a_lease_lasts_and_other_holders_are_not_taken_for_dead() {
+    let mock = Mock::start(|request| match request.step {
+        1 => Reply::shell("tokenstile lease acquire simulator"),
+        2 => Reply::shell("tokenstile heavy true && tokenstile heavy --timeout 5s tokenstile status"),
+        _ => Reply::text("Done."),
+    });
+    let codex = Codex::installed(&mock);
+    assert!(codex.run(&["lease", "acquire", "printer"]).status.success());
+    let roots = format!("sandbox_workspace_write.writable_roots = [{:?}]\n", codex.sandbox.tokenstile_home());
+    codex.edit_config(|config| config.replace("danger-full-access", "workspace-write") + &roots);
+    codex.exec(&["Work."]);
+    let status = &mock.requests()[2];
+    assert!(
+        ["Lease simulator", "Lease printer", " live "].iter().all(|it| status.hears(it)),
+        "{}",
+        status.news()
+    );
+    let after = codex.says(&["lease", "list"]);
+    assert!(after.contains("printer") && !after.contains("simulator"), "{after}");
+}
