@@ -89,6 +89,7 @@ impl<'a> Visit<'a> {
     pub(super) fn tools_done(&self, mut ledger: Ledger<'a>, results: &[ToolResult]) -> Result<Answer> {
         let tools: Vec<_> = results.iter().map(|result| result.call.key()).collect();
         let added = results.iter().map(|result| tokens_in(result.response).min(LARGEST_RESULT)).sum();
+        self.start_late(&mut ledger);
         let run = &mut ledger.run;
         let Some(lane) = run.lane_mut(&self.lane) else { return Ok(Answer::default()) };
         if lane.last_step.is_some() && lane.last_step == tools.first().copied() {
@@ -123,6 +124,19 @@ impl<'a> Visit<'a> {
         let mut answer = self.admit(&mut ledger, added)?;
         answer.to_user.extend(unmetered);
         finish(ledger, answer)
+    }
+
+    /// An agent whose start was missed takes its ticket now, or it would be halted beside its own room.
+    fn start_late(&self, ledger: &mut Ledger) {
+        let (run, resting_context) = ledger.run_and_resting_contexts();
+        let unstarted = self.own(run).is_some_and(|lane| lane.origin.agent_type.is_empty());
+        if let Some(agent) = self.event.agent.as_ref().filter(|_| unstarted)
+            && let Some(agent_type) = self.event.payload.text("agent_type")
+            && run.tickets.iter().any(|ticket| ticket.dispatch.agent_type() == agent_type)
+            && resting_context(agent.as_str()).is_none()
+        {
+            lifecycle::start(run, &self.lane, &agent_type);
+        }
     }
 
     /// A projection built on projections is good enough only far from the cap, and only one call deep.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::storm::{Faults, Shared, Storm};
 use crate::budget::AGENT;
-use crate::support::{Message, Sandbox};
+use crate::support::{HookOutput, Message, Sandbox};
 
 const ROOT_CALL: u64 = 20_000;
 const FITTING: u64 = 6;
@@ -71,7 +71,10 @@ pub struct Agent<'a> {
 }
 
 impl Agent<'_> {
-    fn send(&mut self, event: &str, fields: Value) -> crate::support::HookOutput {
+    fn send(&mut self, event: &str, mut fields: Value) -> HookOutput {
+        if self.transcript.is_some() {
+            (fields["agent_id"], fields["agent_type"]) = (json!(self.id), json!("general-purpose"));
+        }
         let Crew { sandbox, session, .. } = self.crew;
         self.faults.answer(sandbox, &sandbox.payload(session, event, fields))
     }
@@ -95,7 +98,7 @@ impl Agent<'_> {
         let Some(transcript) = self.transcript.clone() else { return false };
         let Crew { storm, sandbox, session, spent, .. } = self.crew;
         if self.calls == 0 {
-            self.send("SubagentStart", json!({"agent_id": self.id, "agent_type": "general-purpose"}));
+            self.send("SubagentStart", json!({}));
         }
         self.calls += 1;
         let (tool, size) = (format!("{}-{}", self.id, self.calls), CALL + 1_000 * self.calls);
@@ -104,7 +107,7 @@ impl Agent<'_> {
         self.faults.ordinary_tool(sandbox, session, json!({"agent_id": self.id, "tool_use_id": tool}));
         let result =
             json!({"tool_name": "Bash", "tool_input": {}, "tool_use_id": tool, "tool_response": "ok"});
-        if self.send("PostToolBatch", json!({"agent_id": self.id, "tool_calls": [result]})).blocks() {
+        if self.send("PostToolBatch", json!({"tool_calls": [result]})).blocks() {
             storm.count("agents halted");
             self.transcript = None;
         }

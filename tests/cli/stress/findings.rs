@@ -167,3 +167,15 @@ fn a_named_pipe_loses_no_notice_on_a_full_disk() {
     assert!(output.status.success() && said.contains("it failed") && said.contains(SETTLED), "{output:?}");
     assert_eq!(warning.matches("kept in memory").count(), 1, "{warning}");
 }
+
+#[test]
+fn an_agent_whose_start_was_missed_still_gets_its_reservation() {
+    let sandbox =
+        Sandbox::new().env("TOKENSTILE_CAP", (AGENT + 100_000).to_string()).env("TOKENSTILE_RESERVE", "0");
+    send(&sandbox, "one", "SessionStart", json!({"source": "startup"}));
+    assert!(!send(&sandbox, "one", "PreToolUse", json!({"tool_name": "Agent", "tool_use_id": "d"})).blocks());
+    sandbox.agent_transcript("one", "a").append(Message::new("m", 200_000, 0).tool("t", "Edit", json!({})));
+    let calls = json!([{"tool_name": "Edit", "tool_use_id": "t"}]);
+    let step = json!({"agent_id": "a", "agent_type": "general-purpose", "tool_calls": calls});
+    assert_eq!(send(&sandbox, "one", "PostToolBatch", step).json, None);
+}

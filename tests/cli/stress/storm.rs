@@ -34,6 +34,7 @@ pub type Shared = Arc<Mutex<Transcript>>;
 
 pub struct Storm {
     pub sandbox: Sandbox,
+    home: PathBuf,
     /// The state folder's place on a small file system, which is then really filled.
     disk: Option<TempDir>,
     transcripts: Mutex<Vec<Shared>>,
@@ -49,9 +50,9 @@ impl Storm {
         // The clock's jumps are longer than this, so pruning runs too, and takes every file for an old one.
         let sandbox = (sandbox.clone().env("TOKENSTILE_RETENTION", "1d"))
             .env("TOKENSTILE_CLOCK", sandbox.write("clock", "0s"))
-            .env("TOKENSTILE_HOME", home);
+            .env("TOKENSTILE_HOME", &home);
         let (transcripts, counts, calm) = Default::default();
-        Self { sandbox, disk, transcripts, counts, calm }
+        Self { sandbox, home, disk, transcripts, counts, calm }
     }
 
     pub fn count(&self, what: &'static str) {
@@ -59,7 +60,10 @@ impl Storm {
     }
 
     pub fn counts(&self) -> BTreeMap<&'static str, u64> {
-        self.counts.lock().unwrap().clone()
+        let mut counts = self.counts.lock().unwrap().clone();
+        let pruned = fs::read_dir(self.home.join("dormant/runs")).map_or(0, Iterator::count);
+        counts.insert("capped runs pruned and resumed", pruned as u64);
+        counts
     }
 
     /// The storm may replace this file whenever its client is not writing to it.
