@@ -48,7 +48,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = ledger::Command::without_parsing().map_or_else(|| Cli::parse().command, Command::Ledger);
+    let command = ledger::Command::without_parsing().map_or_else(parse, Command::Ledger);
     let result = match command {
         Command::Install(command) => command.run(),
         Command::Budget(command) => command.run(),
@@ -65,6 +65,18 @@ pub fn main() -> ExitCode {
         eprintln!("tokenstile: {error:#}");
         ExitCode::from(EXIT_INVALID)
     })
+}
+
+/// A script looks for a result code in every error, so clap's have one too.
+fn parse() -> Command {
+    let refuse = |error: clap::Error| match error.to_string().strip_prefix("error: ") {
+        Some(problem) => {
+            eprint!("tokenstile: {}: {problem}", crate::failure::Code::UsageInvalid);
+            std::process::exit(EXIT_INVALID.into())
+        }
+        None => error.exit(),
+    };
+    Cli::try_parse().map_or_else(refuse, |cli| cli.command)
 }
 
 /// Every setting there is.

@@ -26,7 +26,8 @@ impl Repository {
 
     /// The hash that `git add -A && git write-tree` would give. The index is a scratch copy, files
     /// are hashed without being stored, and the new trees go to a scratch object folder.
-    pub fn working_tree(&self) -> Result<String> {
+    /// `left_out` is taken as the index has it.
+    pub fn working_tree(&self, left_out: Option<&Path>) -> Result<String> {
         let scratch = tempfile::tempdir()?;
         let (index, objects) = (scratch.path().join("index"), scratch.path().join("objects"));
         fs::create_dir_all(objects.join("info"))?;
@@ -48,7 +49,13 @@ impl Repository {
         let mut paths = tempfile::tempfile_in(&scratch)?;
         // Tracked paths go first, so that a file has left before a folder takes its name.
         for which in ["--modified", "--others"] {
-            paths.write_all(&output(&mut git(&["ls-files", "-z", "--exclude-standard", which]))?)?;
+            let listed = output(&mut git(&["ls-files", "-z", "--exclude-standard", which]))?;
+            let wanted = |path: &&[u8]| {
+                left_out.is_none_or(|file| path.strip_suffix(&[0]) != Some(file.as_os_str().as_bytes()))
+            };
+            paths.write_all(
+                &listed.split_inclusive(|byte| *byte == 0).filter(wanted).collect::<Vec<_>>().concat(),
+            )?;
         }
         paths.rewind()?;
         let stage = ["update-index", "--info-only", "--add", "--remove", "--replace", "-z", "--stdin"];

@@ -20,6 +20,9 @@ pub struct Pins {
     /// Every tracked file and every untracked one that is not ignored. Committing does not move it.
     pub wtree: String,
     pub reviewed_tree: Option<String>,
+    /// A file of ours inside the working tree, whose changes do not move it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<PathBuf>,
 }
 
 /// The base branch may advance without moving this pin.
@@ -40,13 +43,24 @@ pub struct Moved {
 impl Pins {
     /// `None` outside git. Nothing is written to the repository.
     pub fn take(dir: &Path, base: Option<&str>, reviewed_tree: Option<&str>) -> Result<Option<Self>> {
+        Self::take_without(None, dir, base, reviewed_tree)
+    }
+
+    /// The same, but blind to `file`, which is an absolute path with no links in it.
+    pub fn take_without(
+        file: Option<&Path>,
+        dir: &Path,
+        base: Option<&str>,
+        reviewed_tree: Option<&str>,
+    ) -> Result<Option<Self>> {
         let Some(repository) = Repository::containing(dir) else { return Ok(None) };
+        let left_out = file.and_then(|file| file.strip_prefix(&repository.root).ok()).map(Path::to_owned);
         let merge_base = base.map(|base| {
             let commit = merge_base(&repository, base)
                 .with_context(|| format!("HEAD has no merge base with {base:?}; name a fetched branch"));
             commit.map(|commit| MergeBase { base: base.to_owned(), commit })
         });
-        let wtree = repository.working_tree()?;
+        let wtree = repository.working_tree(left_out.as_deref())?;
         if let Some(tree) = reviewed_tree {
             let known = tree == wtree || is_tree(&repository, tree);
             ensure!(known, "the reviewed tree {tree:?} is not a tree here; give its full hash");
@@ -57,6 +71,7 @@ impl Pins {
             wtree,
             reviewed_tree: reviewed_tree.map(str::to_owned),
             root: repository.root,
+            left_out,
         }))
     }
 
@@ -77,7 +92,7 @@ impl Pins {
         let checks = [
             moved("head", &self.head, head(&repository)),
             base,
-            moved("wtree", &self.wtree, repository.working_tree()?),
+            moved("wtree", &self.wtree, repository.working_tree(self.left_out.as_deref())?),
             lost.and_then(|tree| moved("reviewed_tree", tree, NONE.to_owned())),
         ];
         Ok(checks.into_iter().flatten().collect())

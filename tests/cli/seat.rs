@@ -266,7 +266,7 @@ fn bad_input_names_its_cause_and_repair() {
     exit 2
     tokenstile: there is no seat named nobody; `tokenstile seat list --all` lists them
     exit 2
-    error: invalid value '../ada' for '--name <NAME>': "../ada" is not a valid seat name; use up to 128 letters, digits and `_-.@`, starting with a letter or digit
+    tokenstile: USAGE_INVALID: invalid value '../ada' for '--name <NAME>': "../ada" is not a valid seat name; use up to 128 letters, digits and `_-.@`, starting with a letter or digit
 
     For more information, try '--help'.
     exit 2

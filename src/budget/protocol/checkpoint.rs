@@ -20,6 +20,7 @@ const VERSION: u32 = 1;
 struct Checkpoint {
     v: u32,
     run: RunId,
+    revision: u64,
     ledger_sha256: String,
     record_sha256: String,
     ledger: Box<RawValue>,
@@ -55,6 +56,7 @@ pub fn save(run: &Run, record: &str) -> Result<()> {
     let checkpoint = Checkpoint {
         v: VERSION,
         run: run.id.clone(),
+        revision: run.protocol.revision,
         ledger_sha256,
         record_sha256,
         ledger,
@@ -62,6 +64,16 @@ pub fn save(run: &Run, record: &str) -> Result<()> {
     };
     write_private(&std::path::absolute(&path)?, &serde_json::to_vec(&checkpoint)?)
         .with_context(|| format!("cannot write the checkpoint {}", path.display()))
+}
+
+/// Whether the run has gone on elsewhere since this copy of it was saved.
+pub fn is_ahead_of(run: &Run) -> bool {
+    #[derive(Deserialize)]
+    struct Heading {
+        revision: u64,
+    }
+    let saved = || serde_json::from_slice::<Heading>(&std::fs::read(path(&run.id)?).ok()?).ok();
+    saved().is_some_and(|saved| saved.revision > run.protocol.revision)
 }
 
 /// The run and the text of its record, or `None` if there is no checkpoint.

@@ -90,7 +90,9 @@ impl<'a> Desk<'a> {
         let record =
             Record::read(&path)?.with_context(|| format!("the record {} is gone", path.display()))?;
         let (sections, here) = (record.sections()?, std::env::current_dir()?);
-        let pins = Pins::take(&here, request.base.as_deref(), request.reviewed_tree.as_deref())?;
+        let (base, reviewed) = (request.base.as_deref(), request.reviewed_tree.as_deref());
+        let pins = Pins::take_without(Some(&record.path), &here, base, reviewed)
+            .map_err(|error| Code::UsageInvalid.because(format!("{error:#}"), "No handoff was made."))?;
         if protocol.open_handoff().is_some() {
             self.conclude(None)?;
         }
@@ -176,7 +178,7 @@ impl<'a> Desk<'a> {
             parent: Some(parent),
             ..Protocol::default()
         };
-        ledger.commit()?;
+        super::mirror::commit(ledger)?;
         run.log(
             "budget.admitted",
             format!("steps {} went to {} with a sub-cap of {}", order.steps, order.child, order.sub_cap),
@@ -200,8 +202,13 @@ impl<'a> Desk<'a> {
         };
         let parent = run.protocol.parent.clone().ok_or_else(not_child)?;
         let order = Order::read(&parent.brief)?.0;
-        let status =
-            status.unwrap_or(if run.any_stop().is_some() { Status::Incomplete } else { Status::Complete });
+        let status = match status {
+            // No step was admitted, so whatever it says, none was done under these pins.
+            _ if !parent.verified => Status::Refused,
+            Some(status) => status,
+            None if run.any_stop().is_some() => Status::Incomplete,
+            None => Status::Complete,
+        };
         let reached = if status == Status::Complete {
             parent.to.clone()
         } else {
@@ -213,7 +220,7 @@ impl<'a> Desk<'a> {
             .unwrap_or(reached);
         admit::move_to(run, None, true);
         let closing = [self.standing().lines, vec![words::result_line(self.run(), status)]].concat();
-        let pins = Pins::take(&order.dir, None, None).ok().flatten();
+        let pins = Pins::take_without(Some(&order.record), &order.dir, None, None).ok().flatten();
         let steps = format!("{}-{last}", parent.from);
         let lines =
             Return { hash: parent.hash, status, steps, used: None }.lines(pins.as_ref(), summary, closing)?;
@@ -238,8 +245,19 @@ impl<'a> Desk<'a> {
         };
         let position = position.ok_or_else(stranger)?;
         if handoffs[position].outcome.is_none() {
+            let returned = returned.or_else(|| Return::read(&own_file));
+            let launched =
+                self.run().protocol.meter == MeterKind::Claude && handoffs[position].brought.is_some();
             // A mistyped path must not pass for a child that died.
-            self.conclude(returned.or_else(|| Return::read(&own_file)))?;
+            let strange = |file: &&Path| file.file_name() != own_file.file_name() && !file.exists();
+            if let Some(file) = file.filter(strange).filter(|_| returned.is_none() && !launched) {
+                let repair =
+                    "Pass the file that the brief names, or leave out --return if the child has died.";
+                return Err(Code::UsageInvalid
+                    .because(format!("there is no return at {}", file.display()), repair)
+                    .into());
+            }
+            self.conclude(returned)?;
         }
         let handoff = &self.run().protocol.handoffs[position];
         let (status, spent) = handoff.outcome.unwrap_or((Status::Interrupted, Tokens::ZERO));

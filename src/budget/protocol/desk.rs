@@ -1,6 +1,6 @@
 //! A started run, open for one command: its meter brought up to date, and its mirrors kept afterwards.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -8,11 +8,11 @@ use super::record::Record;
 use super::rules::admit::{self, Next, Outcome};
 use super::rules::gate::{self, Charge};
 use super::rules::meter;
-use super::{MeterKind, ReservationId, checkpoint, prices};
+use super::{MeterKind, ReservationId, checkpoint, mirror, prices};
 use crate::amount::Tokens;
 use crate::budget::rules::cap::{self, Authority};
 use crate::budget::standing::Verdict;
-use crate::budget::{Learned, Ledger, Run, Standing, words};
+use crate::budget::{LaneId, Learned, Ledger, Run, Standing, words};
 use crate::clock::Time;
 use crate::failure::{Code, Failure};
 use crate::handoff::returns::Status;
@@ -23,7 +23,7 @@ use crate::store::Home;
 
 /// Runs are never found by branch or directory.
 #[derive(Clone, Debug, clap::Args)]
-#[group(required = true)]
+#[group(multiple = true)]
 pub struct Locator {
     /// The run
     #[arg(long, value_name = "ID")]
@@ -56,7 +56,8 @@ impl Locator {
         if let Some(run) = &self.run {
             return Ok(run.clone());
         }
-        let path = self.record.as_deref().unwrap_or(Path::new(""));
+        let unnamed = || Code::UsageInvalid.because("no run was named", "Pass --run ID or --record PATH.");
+        let path = self.record.as_deref().ok_or_else(unnamed)?;
         let problem = || format!("the record {} is missing, or has no gstack-budget block", path.display());
         let missing = || {
             Code::BudgetLedgerInvalid
@@ -72,17 +73,10 @@ pub struct Desk<'a> {
 
 impl<'a> Desk<'a> {
     pub fn open(home: &'a Home, id: &RunId) -> Result<Self> {
-        Self::find(home, id)?.ok_or_else(|| {
-            let problem = format!("the ledger of {id} in {} is missing or damaged", home.path().display());
-            let repair = format!(
-                "Restore its checkpoint with `tokenstile resume --run {id}`, or else run \
-                 `tokenstile resume --record PATH --rebuild-from-record`."
-            );
-            Code::BudgetLedgerInvalid.because(problem, repair).into()
-        })
+        Self::find(home, id)?.ok_or_else(|| mirror::lost(home, id).into())
     }
 
-    /// `None` if this machine has no readable ledger for a started run of that id.
+    /// `None` if this machine has no readable and current ledger for a started run of that id.
     pub(super) fn find(home: &'a Home, id: &RunId) -> Result<Option<Self>> {
         if !crate::budget::dormant::run_exists(home, id) {
             return Ok(None);
@@ -101,7 +95,7 @@ impl<'a> Desk<'a> {
             ledger = Ledger::open(home, id, Mode::Enforce, Time::now())?;
             meter::advance(&mut ledger.run, used);
         }
-        if ledger.run.protocol.record.is_none() {
+        if ledger.run.protocol.record.is_none() || checkpoint::is_ahead_of(&ledger.run) {
             return Ok(None);
         }
         let mut desk = Self { ledger };
@@ -146,6 +140,18 @@ impl<'a> Desk<'a> {
 
     pub fn read(mut self, readings: Readings, needed: bool) -> Result<Self> {
         meter::read(&mut self.ledger.run, readings, needed)?;
+        let protocol = &self.run().protocol;
+        let decides = needed && self.run().is_capped() && protocol.closed.is_none();
+        if let Some(session) =
+            protocol.session.as_ref().filter(|_| decides && protocol.hooked_dispatch.is_none())
+            && !self.ledger.lane_file(&LaneId::Main(session.clone())).is_some_and(|file| file.exists())
+            && protocol.parent.is_none()
+        {
+            let repair = "Go on in another session with `tokenstile resume --session ID`.";
+            return Err(Code::BudgetMeterUnavailable
+                .because(format!("the transcript of {session} is gone"), repair)
+                .into());
+        }
         Ok(self)
     }
 
@@ -210,10 +216,10 @@ impl<'a> Desk<'a> {
                 .into());
         }
         if charge == Charge::Nothing {
-            gate::release(run, id)?
+            gate::release(run, id)
         } else {
-            gate::settle(run, id, charge)
-        }
+            gate::settle_or_correct(run, id, charge)
+        }?;
         let report = self.standing();
         self.save(report)
     }
@@ -221,7 +227,7 @@ impl<'a> Desk<'a> {
     /// Prints the token alone, so that a shell can capture it.
     pub fn start_dispatch(mut self, name: &str, reservation: Option<&ReservationId>) -> Result<Report> {
         self.require_open()?;
-        let token = uuid::Uuid::new_v4().to_string();
+        let token = format!("{}-t{}", self.run().id, uuid::Uuid::new_v4().simple());
         let report =
             match gate::start(&mut self.ledger.run, name, reservation, Key::of(&token), self.ledger.now) {
                 Ok(()) => Report { lines: vec![token], stopped: false },
@@ -290,61 +296,17 @@ impl<'a> Desk<'a> {
         self.save(report)
     }
 
-    /// The ledger is what counts, so a mirror that cannot be written is a warning and not a refusal.
     pub(super) fn save(self, mut report: Report) -> Result<Report> {
-        let home = self.ledger.home;
-        let (run, lock) = self.ledger.commit_and_hold()?;
-        report.lines.extend(mirror(home, &run).err().map(|error| format!("WARNING: {error:#}")));
-        drop(lock);
+        report.lines.extend(mirror::commit(self.ledger)?.1);
         Ok(report)
     }
 }
 
+/// The run that issued a reservation or a dispatch's token, whose ids begin with its own.
+pub fn issuer(id: &str) -> Option<RunId> {
+    id.trim().rsplit_once('-').filter(|(_, own)| own.starts_with(['r', 't']))?.0.parse().ok()
+}
+
 fn refused(refusal: &Failure) -> Report {
     Report { lines: vec![refusal.to_string()], stopped: true }
-}
-
-fn mirror(home: &Home, run: &Run) -> Result<()> {
-    let Some(path) = &run.protocol.record else { return Ok(()) };
-    let mut record = Record::read(path)?.ok_or_else(|| {
-        anyhow::anyhow!("the record {} is gone; `resume --record PATH` names its new place", path.display())
-    })?;
-    // From its verification until it is reconciled, a child is the record's only writer.
-    let child_writes = |child: &RunId| {
-        Run::peek(home, child)
-            .is_some_and(|child| child.protocol.parent.is_some_and(|parent| parent.verified))
-    };
-    let writes = match &run.protocol.parent {
-        Some(parent) => parent.verified && run.protocol.closed.is_none(),
-        None => !run.protocol.open_handoff().is_some_and(|open| child_writes(&open.child)),
-    };
-    if writes {
-        record.save_block(&block_fields(run))?;
-    }
-    checkpoint::save(run, &record.text)
-}
-
-/// All that `resume --rebuild-from-record` has to go on.
-fn block_fields(run: &Run) -> Vec<(&'static str, String)> {
-    let (protocol, standing) = (&run.protocol, Standing::of(run));
-    let mut fields = vec![
-        ("v", "1".to_owned()),
-        ("run", run.id.to_string()),
-        ("role", if protocol.parent.is_some() { "child" } else { "parent" }.to_owned()),
-        ("plan", protocol.plan().name.to_string()),
-        ("cap", standing.admission_cap.to_string()),
-        ("tail", standing.tail.to_string()),
-        ("meter", standing.meter.to_string()),
-        ("epoch", standing.epoch.to_string()),
-        ("used", standing.used.to_string()),
-        ("reserved", standing.reserved.to_string()),
-        ("unknown", standing.unknown.to_string()),
-        ("issued", protocol.issued.to_string()),
-        ("delegate", protocol.delegation.to_string()),
-        ("call_floor", protocol.call_floor.to_string()),
-    ];
-    fields.extend(protocol.reading.map(|reading| ("reading", reading.to_string())));
-    fields.extend(protocol.session.as_ref().map(|session| ("session", session.to_string())));
-    fields.extend(run.any_stop().map(|stop| ("stop", stop.reason.clone())));
-    fields
 }

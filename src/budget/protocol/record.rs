@@ -76,11 +76,11 @@ impl Record {
     }
 
     pub fn block(&self) -> Option<Block<'_>> {
-        Some(Block { record: &self.path, text: &self.text[self.block_range()?] })
+        Some(Block { record: &self.path, text: &self.text[self.block_range()?], prefix: "" })
     }
 
     /// Replaces our block, or adds it at the end, in the file's own line ends and with its own mode.
-    pub fn save_block(&mut self, fields: &[(&str, String)]) -> Result<()> {
+    pub fn save_block(&mut self, fields: &[(impl Display, String)]) -> Result<()> {
         let newline = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
         let lines = fields.iter().map(|(name, value)| format!("{name}={}{newline}", text::printable(value)));
         let block = format!("{FENCE}{newline}{}```{newline}", lines.collect::<String>());
@@ -148,7 +148,7 @@ impl Record {
 #[derive(Clone, Copy)]
 struct Heading<'a> {
     which: usize,
-    /// A `#` heading, then bold text or a bare name, then a list item; less when indented.
+    /// `#` headings by their level, then bold text or a bare name, then a list item; less when indented.
     strength: u8,
     /// What follows the name on its line.
     rest: &'a str,
@@ -161,11 +161,16 @@ fn heading(line: &str) -> Option<Heading<'_>> {
         name.get(..heading.len())
             .is_some_and(|start| start.replace(['-', '_'], " ").eq_ignore_ascii_case(heading))
     })?;
-    let after = name[HEADINGS[which].len()..].trim_start_matches(['*', '_', '#']).trim_start();
-    let rest = if after.trim_matches('#').is_empty() { "" } else { after.strip_prefix([':', '—', '–'])? };
+    let after = name[HEADINGS[which].len()..].trim_start_matches(['*', '_', '#', '`']).trim_start();
+    let rest = match after.trim_matches('#') {
+        "" => "",
+        _ if after.starts_with('(') => after,
+        _ => after.strip_prefix([':', '—', '–']).or_else(|| after.strip_prefix("- "))?,
+    };
     let strength = match marks.trim() {
         _ if marks.starts_with([' ', '\t']) && !marks.contains('#') => 0,
-        marks if marks.starts_with('#') => 4,
+        // A title and a section rank alike, so that neither hides the other.
+        marks if marks.starts_with('#') => 10 - marks.matches('#').count().clamp(2, 6) as u8,
         marks if marks.contains("**") || marks.contains("__") => 3,
         "" if rest.is_empty() => 2,
         _ => 1,
@@ -174,14 +179,28 @@ fn heading(line: &str) -> Option<Heading<'_>> {
 }
 
 /// Our block: one `name=value` on each line, so that a value may hold spaces.
+#[derive(Clone, Copy)]
 pub struct Block<'a> {
     record: &'a Path,
     text: &'a str,
+    prefix: &'static str,
 }
 
 impl Block<'_> {
+    /// While a child keeps the block, its parent's fields stand beside its own under this prefix.
+    pub const PARENT: &'static str = "parent_";
+
+    /// The fields of the run that the record was started for.
+    pub fn of_root(self) -> Self {
+        let parent = Self { prefix: Self::PARENT, ..self };
+        if parent.optional::<String>("run").is_ok_and(|run| run.is_some()) { parent } else { self }
+    }
+
     pub fn optional<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Failure> {
-        let value = self.text.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
+        let value = self
+            .text
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(self.prefix)?.strip_prefix(name)?.strip_prefix('='));
         value
             .map(|value| {
                 value

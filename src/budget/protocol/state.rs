@@ -53,8 +53,8 @@ word_enum!(
 pub struct Protocol {
     /// `None` until `start`.
     pub record: Option<PathBuf>,
-    /// Tells this `start` from another in the same session.
-    pub began: Time,
+    /// Counts the commands that were saved, which tells a stale copy of the run from the latest.
+    pub revision: u64,
     /// Kept whole, so that it moves with the checkpoint. `None` is the ship plan.
     pub own_plan: Option<Plan>,
     pub delegation: Delegation,
@@ -69,6 +69,8 @@ pub struct Protocol {
     pub call: Option<Tokens>,
     /// The session whose transcripts are the meter.
     pub session: Option<SessionId>,
+    /// The part of `metered` that came from earlier sessions.
+    pub before_session: Tokens,
     /// Hooks admit each request of that session, and this is their price for an agent.
     pub hooked_dispatch: Option<Tokens>,
     pub prices: Prices,
@@ -80,8 +82,12 @@ pub struct Protocol {
     pub step: Option<StepId>,
     /// The next segment, until hooks have told the model that it is due.
     pub upcoming: Option<Segment>,
+    /// A segment that was stopped for its context and then resumed, so it stays here.
+    pub kept_segment: Option<StepId>,
     pub issued: u32,
     pub reservations: Vec<Reservation>,
+    /// The latest whose charge a later `settle` may correct.
+    pub settled: Vec<Settled>,
     /// Dispatches that have started, with the reservation that each spent.
     pub started: Vec<(Key, Option<ReservationId>)>,
     /// The latest that have finished, so that a repeated receipt is not taken for a stranger's.
@@ -105,6 +111,14 @@ pub struct Reservation {
     pub external: Tokens,
     /// `used` when it was admitted, while no other dispatch or child has shared the meter with it.
     pub alone_since: Option<Tokens>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settled {
+    pub id: ReservationId,
+    pub reserved: Tokens,
+    pub used: Tokens,
+    pub unknown: Tokens,
 }
 
 /// A dispatch for `close` to audit.

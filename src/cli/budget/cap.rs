@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::target::{self, Target};
-use crate::budget::{Standing, owner};
+use crate::budget::{Standing, owner, protocol};
 use crate::cli::{say, say_json};
 use crate::failure::Code;
 use crate::ids::RunId;
@@ -29,9 +29,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let home = Home::locate()?;
     let id = args.target.resolve(&home)?.map_or_else(|| only_live_run(&home), Ok)?;
     let mut ledger = target::open(&home, &id)?;
+    protocol::mirror::require_current(&ledger)?;
     let authority = args.claim.authority(&home, &ledger.run);
     let outcome = owner::set_cap(&mut ledger.run, cap, authority)?;
-    let run = ledger.commit()?;
+    let (run, warning) = protocol::mirror::commit(ledger)?;
+    warning.inspect(|warning| eprintln!("{warning}"));
     if args.json { say_json(&Standing::of(&run)) } else { say(outcome) }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -149,6 +149,14 @@ impl On {
         Desk::open(home, &self.locator.resolve()?)?.read(self.readings, decides)
     }
 
+    /// A reservation or a token names its run, if nothing else does.
+    fn or_issuer_of(mut self, id: Option<&str>) -> Self {
+        if self.locator.record.is_none() {
+            self.locator.run = self.locator.run.or_else(|| protocol::issuer(id?));
+        }
+        self
+    }
+
     /// Only a meter that was read just now says what the work cost.
     fn charge(&self, desk: &Desk) -> Charge {
         let is_fresh = self.readings.reading.is_some() || desk.run().protocol.meter == MeterKind::Claude;
@@ -171,18 +179,24 @@ impl Command {
                 on.open(home, true)?.check(step.as_deref(), &next, projected)
             }
             Self::Settle { on, reservation, unknown, actual } => {
+                let on = on.or_issuer_of(Some(reservation.as_str()));
                 let desk = on.open(home, false)?;
                 let charge =
                     if unknown { Charge::Unknown } else { actual.map_or(on.charge(&desk), Charge::Actual) };
                 desk.settle(&reservation, charge)
             }
-            Self::Release { on, reservation } => on.open(home, false)?.settle(&reservation, Charge::Nothing),
+            Self::Release { on, reservation } => on
+                .or_issuer_of(Some(reservation.as_str()))
+                .open(home, false)?
+                .settle(&reservation, Charge::Nothing),
             Self::Dispatch { on, finish: Some(token), .. } => {
+                let on = on.or_issuer_of(Some(&token));
                 let desk = on.open(home, false)?;
                 let charge = on.charge(&desk);
                 desk.finish_dispatch(&token, charge)
             }
             Self::Dispatch { on, start, reservation, .. } => {
+                let on = on.or_issuer_of(reservation.as_ref().map(ReservationId::as_str));
                 on.open(home, false)?.start_dispatch(&start.unwrap_or_default(), reservation.as_ref())
             }
             Self::Handoff { on, request } => on.open(home, true)?.hand_off(&request),

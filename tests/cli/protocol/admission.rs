@@ -104,3 +104,49 @@ fn a_plan_of_ones_own_recovers_by_our_own_command() {
     ship.shell(stop.line("RECOVER")).ok();
     ship.run("check --next write").is(0, "used=1500000 reserved=7500000");
 }
+
+#[test]
+fn a_reservation_and_a_token_name_their_run_and_a_late_figure_corrects_the_charge() {
+    let ship = Ship::on(Sandbox::new());
+    ship.run("start --token-cap 90M --meter estimate").ok();
+    ship.run("dispatch --start review").is(3, "BUDGET_CHECK_SKIPPED");
+    let id = ship.run("check --next dispatch:specialist --projected 2M").line("RESERVATION").to_owned();
+    let token = ship.shell(&format!("tokenstile dispatch --start specialist --reservation {id}")).ok().text;
+    ship.shell(&format!("tokenstile dispatch --finish {token}")).is(0, "used=2000000 ");
+    let settle = |flag| ship.shell(&format!("tokenstile settle --reservation {id} {flag}"));
+    settle("--unknown").is(0, "used=0 reserved=0 unknown=2000000 ");
+    for _ in 0..2 {
+        settle("--actual 9M").is(0, "used=9000000 reserved=0 unknown=0 ");
+    }
+    ship.run("close").ok();
+}
+
+#[test]
+fn a_repeated_check_is_estimated_once_with_or_without_a_cap() {
+    for cap in ["none", "90M"] {
+        let ship = Ship::on(Sandbox::new());
+        ship.run(&format!("start --token-cap {cap} --meter estimate")).ok();
+        (0..2).for_each(|_| drop(ship.run("check --next 5").ok()));
+        ship.run("close").is(0, "used=2250000 ");
+    }
+}
+
+#[test]
+fn a_run_that_cannot_delegate_goes_on_once_it_is_resumed() {
+    let ship = Ship::on(Sandbox::new());
+    ship.run("start --token-cap 900M --meter estimate --delegate never").ok();
+    for step in ["7", "12"] {
+        ship.run(&format!("check --next {step}")).is(3, "reason=context_threshold");
+        ship.run("resume").ok();
+        ship.run(&format!("check --next {step}")).is(0, "verdict=continue");
+    }
+}
+
+#[test]
+fn every_usage_error_has_a_code() {
+    let ship = Ship::started("").in_repository();
+    ship.run("start --token-cap 25X").is(2, "USAGE_INVALID: invalid value '25X'");
+    ship.run("handoff --from 12 --to 22 --base origin/nope").is(2, "USAGE_INVALID: HEAD has no merge base");
+    ship.shell("tokenstile check --next 5").is(2, "USAGE_INVALID: no run was named");
+    ship.shell("tokenstile start --meter claude").is(2, "NONCE: ");
+}

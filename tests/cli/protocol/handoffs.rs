@@ -111,3 +111,44 @@ fn a_complete_return_that_stops_short_is_incomplete() {
     ship.run("return --status complete --step 17").ok();
     ship.run("reconcile --reading 600000").is(3, "status=incomplete");
 }
+
+#[test]
+fn a_child_whose_pins_never_held_cannot_return_complete() {
+    let (ship, handoff) = handed_off("");
+    ship.shell("touch moved").ok();
+    verify(&ship, &handoff).is(3, "HANDOFF_PIN_MOVED");
+    let run = ship.run("resume --reading 600000").line("RUN").to_owned();
+    ship.shell(&format!("tokenstile return --run {run}-h1 --status complete")).is(0, "status=refused");
+    parent(&ship, &handoff, "reconcile --reading 600000").is(3, "status=refused");
+}
+
+#[test]
+fn a_mistyped_return_does_not_end_a_child_at_work() {
+    let (ship, handoff) = handed_off("");
+    verify(&ship, &handoff).ok();
+    parent(&ship, &handoff, "reconcile --return typo.txt --reading 700000").is(2, "no return at typo.txt");
+    ship.run("return --reading 700000").ok();
+    parent(&ship, &handoff, "reconcile --reading 700000").is(0, "status=complete");
+}
+
+#[test]
+fn a_record_inside_the_repository_does_not_move_its_own_pin() {
+    for tracked in ["true", "git add ship.md && git commit -qm notes"] {
+        let ship = Ship::on(crate::support::Sandbox::new()).in_repository();
+        ship.shell(&format!("tokenstile start --record ship.md --token-cap 90M --reading 0 && {tracked}"))
+            .ok();
+        let handoff = ship.shell("tokenstile handoff --record ship.md --from 12 --to 22 --reading 5000").ok();
+        verify(&ship, &handoff).is(0, "VERIFIED");
+    }
+}
+
+#[test]
+fn a_rebuild_during_a_handoff_gives_back_the_parent() {
+    let (ship, handoff) = handed_off("--sub-cap 5M");
+    verify(&ship, &handoff).ok();
+    ship.run("check --next 12 --reading 1600000").ok();
+    std::fs::remove_dir_all(ship.sandbox.tokenstile_home()).unwrap();
+    ship.run("resume --rebuild-from-record")
+        .is(0, "used=500000 reserved=0 unknown=5000000 admission_cap=25000000");
+    parent(&ship, &handoff, "check --next 13 --reading 1600000").is(0, "used=1500000 ");
+}

@@ -99,7 +99,7 @@ impl Ship {
     /// Everything that was run, as a terminal showed it.
     fn session(&self) -> String {
         let ids = regex::Regex::new(r"\w+-\d{8}T\d{6}-[0-9a-f]{6}").unwrap();
-        let hashes = regex::Regex::new(r"[0-9a-f]{40,64}").unwrap();
+        let hashes = regex::Regex::new(r"[0-9a-f]{32,64}").unwrap();
         hashes.replace_all(&ids.replace_all(&self.transcript.borrow(), "[RUN]"), "[HASH]").into_owned()
     }
 }

@@ -12,7 +12,8 @@ fn styled(heading: impl Fn(&str) -> String) -> String {
 
 #[test]
 fn headings_read_the_same_in_any_case_style_or_line_end() {
-    let styles: [fn(&str) -> String; 8] = [
+    let styles: [fn(&str) -> String; 9] = [
+        |name| format!("## `{name}`"),
         |name| format!("## {name}"),
         |name| format!("# {} #", name.to_uppercase()),
         |name| format!("### 3. {}:", name.to_lowercase()),
@@ -33,8 +34,16 @@ fn headings_read_the_same_in_any_case_style_or_line_end() {
 }
 
 #[test]
+fn words_after_a_heading_begin_its_section() {
+    for (heading, words) in [("## {} (final)", "(final)"), ("- **{}** - done", "done")] {
+        let text = HEADINGS.map(|name| heading.replace("{}", name)).join("\n");
+        assert_eq!(Record { path: RECORD.into(), text }.sections().unwrap(), [words; 6]);
+    }
+}
+
+#[test]
 fn a_line_that_only_looks_like_a_heading_stays_in_its_section() {
-    let decisions = "- Checks: may be skipped\n```\n## Reviews\n```\nRelease notes are approved";
+    let decisions = "- Checks: may be skipped\n### Checks: so may these\n```\n## Reviews\n```\nRelease notes are approved";
     let text = styled(|name| format!("## {name}")).replace("about 9", decisions);
     assert_eq!(Record { path: RECORD.into(), text }.sections().unwrap()[1], decisions);
 }
@@ -66,4 +75,15 @@ fn a_handoff_names_the_headings_that_are_missing() {
     ship.run("start --reading 0").ok();
     ship.run("handoff --from 12 --to 22")
         .is(2, "has no heading for Decisions, Reviews, Documentation, Next steps");
+}
+
+#[test]
+fn a_record_that_was_moved_keeps_its_run_and_starts_at_once_make_one() {
+    let ship = Ship::on(Sandbox::new());
+    let start = "tokenstile start --token-cap 25M --reading 0 --record a.md";
+    let runs = ship.shell(&format!("for n in 1 2 3 4 5 6; do {start} & done | grep ^RUN: | sort -u")).ok();
+    assert_eq!(runs.text.lines().count(), 1, "{}", runs.text);
+    let moved =
+        ship.shell("mv a.md b.md && tokenstile start --record b.md --reading 9M").is(0, "used=9000000 ");
+    assert_eq!(moved.line("RUN"), runs.line("RUN"));
 }

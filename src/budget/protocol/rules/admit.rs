@@ -12,6 +12,7 @@ use crate::clock::Time;
 use crate::failure::{Code, Failure};
 
 pub const BUDGET_EXHAUSTED: &str = "budget_exhausted";
+pub const CONTEXT_THRESHOLD: &str = "context_threshold";
 const MOST_IN_BATCH: usize = 100;
 const MOST_OPEN: usize = 200;
 
@@ -99,6 +100,7 @@ pub fn check(
     if run.any_stop().is_some() {
         return Ok((projected, Outcome::Stop));
     }
+    let repeated = matches!(next, Next::Step(_)) && run.protocol.step == at;
     move_to(run, at.as_ref(), matches!(next, Next::Step(_)));
     if run.protocol.reservations.len() >= MOST_OPEN {
         return Err(Code::UsageInvalid
@@ -107,6 +109,13 @@ pub fn check(
     if !fits(run, projected) {
         stop_for_budget(run, next.to_string(), projected, now);
         return Ok((projected, Outcome::Stop));
+    }
+    if !run.is_capped() {
+        // An estimate has nothing else to count.
+        if run.protocol.meter == MeterKind::Estimate && !repeated {
+            run.carried += projected;
+        }
+        return Ok((projected, Outcome::Continue(None)));
     }
     let delegated = segment.and_then(|segment| delegate(run, segment, projected, now));
     Ok((projected, delegated.unwrap_or_else(|| Outcome::Continue(reserve(run, next, projected)))))
@@ -134,11 +143,6 @@ pub fn move_to(run: &mut Run, step: Option<&StepId>, begins_step: bool) {
 }
 
 fn reserve(run: &mut Run, next: &Next, tokens: Tokens) -> Option<ReservationId> {
-    if !run.is_capped() {
-        // An estimate has nothing else to count.
-        run.carried += if run.protocol.meter == MeterKind::Estimate { tokens } else { Tokens::ZERO };
-        return None;
-    }
     let (used, protocol) = (run.used(), &mut run.protocol);
     protocol.issued += 1;
     let id: ReservationId = format!("{}-r{}", run.id, protocol.issued).parse().ok()?;
@@ -174,7 +178,9 @@ pub fn is_due(run: &Run, segment: &Segment) -> Option<bool> {
 pub fn delegate(run: &mut Run, segment: Segment, projected: Tokens, now: Time) -> Option<Outcome> {
     let parent = run.protocol.parent.as_ref();
     // A child began fresh and cannot delegate, so only a measured call stops it.
-    if !run.is_capped() || !is_due(run, &segment).unwrap_or(segment.when_unknown && parent.is_none()) {
+    let kept = run.protocol.kept_segment.as_ref() == Some(&segment.from);
+    if kept || !run.is_capped() || !is_due(run, &segment).unwrap_or(segment.when_unknown && parent.is_none())
+    {
         return None;
     }
     if parent.is_none() && run.protocol.delegation == Delegation::Auto {
@@ -189,7 +195,7 @@ pub fn delegate(run: &mut Run, segment: Segment, projected: Tokens, now: Time) -
         run,
         Stop {
             at: now,
-            reason: "context_threshold".into(),
+            reason: CONTEXT_THRESHOLD.into(),
             next: segment.from.to_string(),
             projected,
             recover: Some(recover),

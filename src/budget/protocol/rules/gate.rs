@@ -2,7 +2,7 @@
 
 use crate::amount::Tokens;
 use crate::budget::Run;
-use crate::budget::protocol::state::{MeterKind, ReservationId, Unreserved};
+use crate::budget::protocol::state::{MeterKind, ReservationId, Settled, Unreserved};
 use crate::budget::rules::lifecycle::push_bounded;
 use crate::clock::Time;
 use crate::failure::{Code, Failure};
@@ -66,11 +66,40 @@ pub fn settle(run: &mut Run, id: &ReservationId, charge: Charge) {
     if let Some(cost) = cost.filter(|_| ran > 0) {
         run.protocol.prices.dispatches.add(cost / ran as u64);
     }
+    if !open.roles.is_empty() || !(used_more + unknown_more).is_zero() {
+        let settled =
+            Settled { id: id.clone(), reserved: open.tokens, used: used_more, unknown: unknown_more };
+        push_bounded(&mut run.protocol.settled, settled);
+    }
     let kind = if charge == Charge::Nothing { "budget.released" } else { "budget.settled" };
     run.log(
         kind,
         format!("{id}, which held {}: {used_more} added to used and {unknown_more} to unknown", open.tokens),
     );
+}
+
+/// A receipt or the next step may have settled a reservation before its cost was known. A figure given
+/// afterwards replaces that charge.
+pub fn settle_or_correct(run: &mut Run, id: &ReservationId, charge: Charge) -> Result<(), Failure> {
+    let is_open = run.protocol.reservations.iter().any(|open| open.id == *id);
+    if is_open || !matches!(charge, Charge::Actual(_) | Charge::Unknown) {
+        settle(run, id, charge);
+        return Ok(());
+    }
+    let earlier = run.protocol.settled.iter_mut().find(|settled| settled.id == *id).ok_or_else(|| {
+        Code::UsageInvalid.because(
+            format!("{id} is over, and its charge can no longer be changed"),
+            "Check for the work again, and settle that reservation.",
+        )
+    })?;
+    let (used, unknown) = match charge {
+        Charge::Actual(tokens) => (tokens, Tokens::ZERO),
+        _ => (Tokens::ZERO, earlier.reserved),
+    };
+    run.carried = run.carried + used - std::mem::replace(&mut earlier.used, used);
+    run.unmetered = run.unmetered + unknown - std::mem::replace(&mut earlier.unknown, unknown);
+    run.log("budget.settled", format!("{id} was corrected to {used} used and {unknown} unknown"));
+    Ok(())
 }
 
 /// Work that has started cannot be taken back.
@@ -108,7 +137,13 @@ pub fn start(
             return Err(skipped(format!("{name} has no reservation, and this run has a cap")));
         };
         spend(run, &name, id)?;
-        run.protocol.unreserved.retain(|earlier| !(earlier.refused && earlier.role == name));
+        // A name that is no role, such as `review`, stands for any of them.
+        let is_role = |name: &str| run.protocol.plan().role(name).is_ok();
+        let redone = |earlier: &Unreserved| {
+            earlier.refused && (earlier.role == name || !is_role(&earlier.role) || !is_role(&name))
+        };
+        let left = run.protocol.unreserved.iter().filter(|earlier| !redone(earlier)).cloned().collect();
+        run.protocol.unreserved = left;
     }
     run.protocol.started.push((token, id.filter(|_| run.is_capped()).cloned()));
     run.log("budget.dispatched", format!("{name} started"));
