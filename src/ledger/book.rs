@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::account::AccountUse;
 use super::archive::{Contents, Seating};
 use super::repeats::{self, Sieve};
-use super::unitemised;
+use super::{counters, unitemised};
 use crate::amount::Tokens;
 use crate::clock::Time;
 use crate::host::Host;
@@ -77,6 +77,8 @@ pub struct Track {
     pub session: usize,
     pub agent: Option<String>,
     pub agent_type: Option<String>,
+    /// The sessions or threads whose history it began with.
+    pub(super) origins: Vec<String>,
     pub calls: Vec<Entry>,
     pub marks: Vec<Mark>,
     pub unitemised: Vec<Unitemised>,
@@ -105,7 +107,7 @@ impl Book {
         let mut messages = Sieve::new(threads.map(|thread| thread.calls.len()).sum());
         for source in contents.sources.into_values() {
             let (host, account) = (source.history.host(), source.folder);
-            let findings = source.history.findings;
+            let (began, findings) = (source.history.findings.began(), source.history.findings);
             let models: Vec<u32> = findings.models.into_iter().map(|name| book.model_index(name)).collect();
             book.texts.extend(findings.texts.into_iter().flatten());
             if let Some((at, limits)) = findings.limits {
@@ -114,6 +116,7 @@ impl Book {
             for mut thread in findings.threads {
                 thread.calls.iter_mut().for_each(|call| call.model = models[call.model as usize]);
                 // Each pass is made while the calls are still in the processor's cache.
+                thread.date_undated(began);
                 thread.calls.sort_by_key(|call| call.at);
                 messages.extend(thread.calls.iter().map(|call| call.message));
                 let id = std::mem::take(&mut thread.session);
@@ -142,6 +145,7 @@ impl Book {
             track.marks.sort_by_key(|mark| mark.at);
         }
         repeats::remove(&mut book, &messages);
+        counters::remove_inherited(&mut book);
         unitemised::find(&mut book);
         book
     }
@@ -164,6 +168,11 @@ impl Book {
 
     pub fn session(&self, track: &Track) -> &Session {
         &self.sessions[track.session]
+    }
+
+    /// The host's id for a track's conversation.
+    pub(super) fn thread<'a>(&'a self, track: &'a Track) -> &'a str {
+        track.agent.as_ref().unwrap_or(&self.session(track).id)
     }
 
     /// `lead`, `worker` or `subagent`.
@@ -189,6 +198,7 @@ impl Track {
         (self.session, self.agent) = (session, thread.agent);
         self.agent_type = self.agent_type.take().or(thread.agent_type);
         self.marks.append(&mut thread.marks);
+        self.origins.append(&mut thread.origins);
         if self.calls.is_empty() {
             self.calls = thread.calls;
         } else {

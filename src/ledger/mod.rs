@@ -6,6 +6,7 @@
 pub mod account;
 mod archive;
 pub mod book;
+mod counters;
 mod folders;
 pub mod group;
 pub mod hook;

@@ -30,6 +30,10 @@ impl Place {
         let track_ends = list.calls.last().map_or(at, |call| call.at);
         Self { subject, witness, in_subagent: list.agent.is_some(), at, track_ends, track, index }
     }
+
+    fn call<'a>(&self, tracks: &'a [Track]) -> &'a Entry {
+        &tracks[self.track].calls[self.index]
+    }
 }
 
 /// `repeated` has seen the message of every call.
@@ -57,19 +61,22 @@ pub fn remove(book: &mut Book, repeated: &Sieve) {
 
 /// Records that share a message id are one call, unless a gateway stamps that id on every response.
 fn merge_message(book: &mut Book, places: &[Place]) {
-    let entry = |book: &Book, place: &Place| book.tracks[place.track].calls[place.index];
-    let mut in_main = places.iter().filter(|place| !place.in_subagent);
-    let only_call =
-        in_main.next().filter(|first| in_main.all(|next| entry(book, next).key == entry(book, first).key));
+    let reused = is_reused(&book.tracks, places);
+    let original = places.iter().find(|place| !place.in_subagent).filter(|_| !reused);
     let mut kept: HashMap<Key, &Place> = HashMap::new();
     for place in places {
-        let call = entry(book, place);
+        let call = *place.call(&book.tracks);
         let prompt = call.usage.prompt_key(DROPPED);
-        let same_prompt = kept.get(&prompt).filter(|first| place.in_subagent || first.at == place.at);
+        let same_prompt = kept.get(&prompt).filter(|first| match (first.in_subagent, place.in_subagent) {
+            // Agents that start together often have prompts of one size.
+            (true, true) => !(reused && call.has_request_id && first.call(&book.tracks).has_request_id),
+            (false, true) => true,
+            (_, false) => first.at == place.at,
+        });
         // A side question replays the conversation under new request ids.
-        let replayed = only_call.filter(|_| place.in_subagent && call.has_request_id);
+        let replayed = original.filter(|_| place.in_subagent && call.has_request_id);
         let same = kept.get(&call.key).or(same_prompt).copied();
-        let replayed = replayed.and_then(|original| kept.get(&entry(book, original).key).copied());
+        let replayed = replayed.and_then(|original| kept.get(&original.call(&book.tracks).key).copied());
         let Some(first) = same.or(replayed) else {
             kept.insert(call.key, place);
             kept.entry(prompt).or_insert(place);
@@ -84,6 +91,34 @@ fn merge_message(book: &mut Book, places: &[Place]) {
             *parent = (*parent).max(Some((call.at, first.track)));
         }
     }
+}
+
+/// Whether a message id stands for several calls: no replay could have left these records.
+fn is_reused(tracks: &[Track], places: &[Place]) -> bool {
+    let key = |place: &Place| place.call(tracks).key;
+    if places.iter().all(|place| key(place) == key(&places[0])) {
+        return false;
+    }
+    // A message stands once in the main conversations, and once in each replay.
+    let mut keys = HashMap::new();
+    let twice = |place: &Place| {
+        *keys.entry(place.in_subagent.then_some(place.track)).or_insert(key(place)) != key(place)
+    };
+    if places.iter().any(twice) {
+        return true;
+    }
+    let Some(original) = places.iter().find(|place| !place.in_subagent) else { return false };
+    let original = original.call(tracks);
+    // A replay keeps the prompt or the output, or at least goes on to an answer with an id of its own.
+    places.iter().filter(|place| place.in_subagent).any(|place| {
+        let call = place.call(tracks);
+        call.usage.context() != original.usage.context()
+            && (call.usage.output != original.usage.output || call.usage.output.is_zero())
+            && tracks[place.track]
+                .calls
+                .iter()
+                .all(|other| other.purpose != Purpose::Turn || other.message == call.message)
+    })
 }
 
 /// An agent's result stands in for its last call only where that call has no other record.

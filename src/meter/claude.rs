@@ -9,6 +9,7 @@ use memchr::memmem::{self, Finder};
 pub use record::usage;
 pub(super) use record::{Kind, Record};
 
+use super::joined::Damaged;
 use super::scan::{Quoted, Scanner, word};
 use super::{Call, Usage};
 use crate::amount::Tokens;
@@ -30,9 +31,15 @@ pub struct Response<'a> {
 
 /// `None` for a line that bills nothing.
 pub fn response(line: &[u8]) -> Option<Response<'_>> {
+    checked_response(line).ok()?
+}
+
+pub(super) fn checked_response(line: &[u8]) -> Result<Option<Response<'_>>, Damaged> {
     let mut record = Record::default();
-    if !matches!(record.read(line), Kind::Response | Kind::CompactionCame) {
-        return None;
+    match record.read(line) {
+        Kind::Response | Kind::CompactionCame => {}
+        Kind::Damaged => return Err(Damaged),
+        _ => return Ok(None),
     }
     let call = record.call();
     let mut extra_calls = Vec::new();
@@ -42,7 +49,7 @@ pub fn response(line: &[u8]) -> Option<Response<'_>> {
         let input = block.find(&["input"]).and_then(|mut input| serde_json::from_slice(input.raw()).ok());
         ToolCall { id: text("id"), name: text("name"), input: input.unwrap_or_default() }
     });
-    Some(Response { call, extra_calls, size, copied: record.copied(), tool_calls: tool_calls.collect() })
+    Ok(Some(Response { call, extra_calls, size, copied: record.copied(), tool_calls: tool_calls.collect() }))
 }
 
 impl<'a> Record<'a> {

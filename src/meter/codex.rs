@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::scan::{Quoted, Scanner, word};
-use super::{Call, Usage};
+use super::{Call, Usage, joined};
 use crate::clock::{Span, Time};
 use crate::ids::Key;
 
@@ -29,7 +29,10 @@ pub struct Meta<'a> {
     pub cwd: Cow<'a, str>,
     /// `None` for a root thread.
     pub agent_type: Option<Cow<'a, str>>,
-    pub forked: bool,
+    /// Started by another thread's `spawn_agent`, which may hand its history on.
+    pub spawned: bool,
+    /// The thread whose history it begins with.
+    pub origin: Option<Cow<'a, str>>,
     /// Whether commands are recorded as they ran, beside the calls that asked for them.
     pub paginated: bool,
 }
@@ -87,7 +90,9 @@ pub fn line(text: &[u8]) -> (Line<'_>, Option<Time>) {
         match key {
             b"timestamp" => timestamp = json.text(),
             b"type" => kind = json.text(),
-            b"payload" if kind.is_some() && !matters(word(kind), json) => return (Line::Other, None),
+            b"payload" if kind.is_some() && !matters(word(kind), json) => {
+                return (if joined::hides_counts(text) { Line::Damaged } else { Line::Other }, None);
+            }
             b"payload" => payload = Some(Scanner::new(json.raw())),
             _ => json.skip(),
         }
@@ -174,7 +179,8 @@ fn meta(payload: Scanner<'_>) -> Option<Meta<'_>> {
         thread,
         cwd: text(&["cwd"]).unwrap_or_default(),
         agent_type,
-        forked: payload.text_at(&["forked_from_id"]).is_some(),
+        spawned: subagent.and_then(|subagent| subagent.find(&["thread_spawn"])).is_some(),
+        origin: text(&["forked_from_id"]).or_else(|| text(&["history_base", "thread_id"])),
         paginated: word(payload.text_at(&["history_mode"])) == b"paginated",
     })
 }

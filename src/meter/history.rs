@@ -12,9 +12,11 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::codex::toggle_thread;
 pub use self::lines::{Buffer, Stamp};
-use super::Usage;
 use super::codex::Limit;
+use super::scan::{Quoted, Scanner};
+use super::{Usage, joined};
 use crate::amount::Tokens;
 use crate::clock::Time;
 use crate::host::Host;
@@ -40,6 +42,10 @@ pub enum Witness {
     /// A subagent's result repeats the usage of its last call, without that call's id.
     AgentResult,
     Copy,
+    /// A rise in Codex's running total, with no record.
+    Counter,
+    /// A file's first counter. If the file carries on from another, it may repeat that one's last.
+    OpeningCounter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,10 +116,32 @@ pub struct Thread {
     pub project: String,
     /// Made by `/branch`, whose count starts from zero.
     pub branched: bool,
+    /// The sessions or threads whose history it began with.
+    pub origins: Vec<String>,
     #[serde(with = "packed")]
     pub calls: Vec<Entry>,
     pub marks: Vec<Mark>,
     pub closings: Vec<Closing>,
+}
+
+impl Thread {
+    fn descends_from(&mut self, origin: &[u8]) {
+        if !self.origins.iter().rev().any(|known| known.as_bytes() == origin) {
+            self.origins.push(String::from_utf8_lossy(origin).into_owned());
+        }
+    }
+
+    /// Gives `time` to whatever came before its file's first timestamp.
+    pub fn date_undated(&mut self, time: Time) {
+        let calls = self.calls.iter_mut().map(|call| &mut call.at);
+        let times = calls.chain(self.marks.iter_mut().map(|mark| &mut mark.at));
+        let undated = times.filter(|at| at.0 == 0).map(|at| *at = time).count();
+        for closing in self.closings.iter_mut().filter(|closing| closing.at.0 == 0) {
+            if undated > 0 || closing.count == 0 {
+                closing.at = time;
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,12 +151,33 @@ pub struct Findings {
     /// The account's limits as last reported, and when.
     pub limits: Option<(Time, Vec<Limit>)>,
     pub damaged_lines: u64,
+    first_timestamp: Option<Time>,
+    modified: Time,
     /// The prompts and commands behind the marks, if asked for. Never stored.
     #[serde(skip)]
     pub texts: Option<HashMap<Key, String>>,
 }
 
 impl Findings {
+    /// The best guess at when the file began.
+    pub fn began(&self) -> Time {
+        self.first_timestamp.unwrap_or(self.modified)
+    }
+
+    #[inline]
+    fn take_in(
+        &mut self,
+        line: &[u8],
+        mut read: impl FnMut(&[u8], &mut Self) -> Result<(), joined::Damaged>,
+    ) {
+        if self.first_timestamp.is_none() {
+            let time = Scanner::new(line).text_at(&["timestamp"]).and_then(Quoted::time);
+            self.first_timestamp = time.filter(|time| time.0 > 0);
+        }
+        let damaged = joined::read(line, |record| read(record, self));
+        self.damaged_lines += damaged;
+    }
+
     fn thread(&mut self, session: &[u8], agent: Option<&[u8]>) -> &mut Thread {
         let same = |thread: &Thread| {
             thread.session.as_bytes() == session && thread.agent.as_deref().map(str::as_bytes) == agent
@@ -178,11 +227,13 @@ impl Findings {
             thread.closings.splice(..0, old.closings);
             thread.agent_type = thread.agent_type.take().or(old.agent_type);
             thread.branched |= old.branched;
+            old.origins.iter().for_each(|origin| thread.descends_from(origin.as_bytes()));
             if !old.project.is_empty() {
                 thread.project = old.project;
             }
         }
         self.limits = self.limits.take().or(earlier.limits);
+        self.first_timestamp = earlier.first_timestamp.or(self.first_timestamp);
     }
 }
 
@@ -244,18 +295,19 @@ impl History {
         let resumes = self.reader_version == READER && texts.is_none() && file.continues(&self.position);
         let earlier = (!resumes).then(|| std::mem::replace(self, Self::new(self.host())).findings);
         let Self { findings, position, reader, .. } = self;
-        findings.texts = texts;
+        (findings.texts, findings.modified) = (texts, file.modified);
         let result = match reader {
             Reader::Claude(reader) => {
                 let session = claude::session_of(path);
-                let result =
-                    file.read(position, buffer, progress, |line| reader.read(line, &session, findings));
+                let result = file.read(position, buffer, progress, |line| {
+                    findings.take_in(line, |record, findings| reader.read(record, &session, findings))
+                });
                 claude::name_agent(path, findings);
                 result
             }
-            Reader::Codex(reader) => {
-                file.read(position, buffer, progress, |line| reader.read(line, path, findings))
-            }
+            Reader::Codex(reader) => file.read(position, buffer, progress, |line| {
+                findings.take_in(line, |record, findings| reader.read(record, path, findings))
+            }),
         };
         if let Some(earlier) = earlier {
             findings.keep(earlier);

@@ -5,6 +5,7 @@ pub mod claude;
 pub mod codex;
 pub mod follow;
 pub mod history;
+mod joined;
 pub mod latest;
 pub mod layout;
 pub mod nonce;

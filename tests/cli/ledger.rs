@@ -1,5 +1,9 @@
 //! `usage`, `replay` and `statusline`.
 
+#[path = "ledger/counters.rs"]
+mod counters;
+#[path = "ledger/damaged.rs"]
+mod damaged;
 #[path = "ledger/exact.rs"]
 mod exact;
 #[path = "ledger/history.rs"]
@@ -59,6 +63,16 @@ fn report(sandbox: &Sandbox, more: &[&str]) -> Value {
 fn spent(sandbox: &Sandbox) -> (u64, u64) {
     let report = report(sandbox, &[]);
     (report["totals"]["calls"].as_u64().unwrap(), report["total"].as_u64().unwrap())
+}
+
+/// The same, which a repeat and a reading with no history must both confirm.
+#[track_caller]
+fn settled(sandbox: &Sandbox) -> (u64, u64) {
+    let first = spent(sandbox);
+    assert_eq!(spent(sandbox), first, "repeated");
+    std::fs::remove_dir_all(sandbox.tokenstile_home()).unwrap();
+    assert_eq!(spent(sandbox), first, "read afresh");
+    first
 }
 
 /// One figure of each group, by the group's name.

@@ -5,11 +5,13 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use crate::amount::Tokens;
-use crate::meter::Usage;
 use crate::meter::scan::{Quoted, Scanner, word};
+use crate::meter::{Usage, joined};
 
 /// What follows a response's content as the client writes it.
 static AFTER_CONTENT: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"],\"stop_reason\":"));
+/// What opens a response's line. A leap over it would end in a second record, after a torn one.
+static OPENING: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"parentUuid\""));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -55,11 +57,13 @@ impl<'a> Record<'a> {
     /// Fills in the fields. Those of an `Other` or `ToolResult` line are not all read.
     pub fn read(&mut self, line: &'a [u8]) -> Kind {
         // The leap over the content may land inside a tool's input, and then the brackets do not close.
-        match self.walk(Scanner::new(line), true) {
-            Kind::Damaged => {
-                *self = Self::default();
-                self.walk(Scanner::new(line), false)
-            }
+        let mut kind = self.walk(Scanner::new(line), true);
+        if kind == Kind::Damaged {
+            *self = Self::default();
+            kind = self.walk(Scanner::new(line), false);
+        }
+        match kind {
+            Kind::Other | Kind::ToolResult if joined::hides_counts(line) => Kind::Damaged,
             kind => kind,
         }
     }
@@ -142,7 +146,7 @@ impl<'a> Record<'a> {
                 b"content" => {
                     let end =
                         (leap && role == b"assistant").then(|| AFTER_CONTENT.find(json.rest())).flatten();
-                    self.content = match end {
+                    self.content = match end.filter(|end| OPENING.find(&json.rest()[..*end]).is_none()) {
                         Some(bracket) => json.take(bracket + 1),
                         None => json.raw(),
                     };

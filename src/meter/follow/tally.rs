@@ -17,6 +17,7 @@ use crate::amount::Tokens;
 use crate::host::ToolCall;
 use crate::ids::Key;
 use crate::meter::codex::{self, Line};
+use crate::meter::joined::{self, Damaged};
 use crate::meter::{Call, claude, layout};
 use crate::store::Index;
 
@@ -111,12 +112,18 @@ impl Meter {
         let known_thread = if is_rollout { self.recall(thread_key)?.map(Key) } else { None };
         let mut thread = known_thread;
         cursor.advance(path, |line| {
-            let response =
-                if is_rollout { rollout_response(line, &mut thread) } else { claude::response(line) };
-            let Some(response) = response else { return ControlFlow::Continue(()) };
-            outcome = self.count(&response, &describe, counted).map(|()| {
-                let full = self.tally.pending.len().max(counted.len()) >= MOST_PENDING;
-                if full { Progress::More } else { Progress::CaughtUp }
+            joined::read(line, |record| {
+                let response = match is_rollout {
+                    true => rollout_response(record, &mut thread)?,
+                    false => claude::checked_response(record)?,
+                };
+                if let (Some(response), Ok(_)) = (response, &outcome) {
+                    outcome = self.count(&response, &describe, counted).map(|()| {
+                        let full = self.tally.pending.len().max(counted.len()) >= MOST_PENDING;
+                        if full { Progress::More } else { Progress::CaughtUp }
+                    });
+                }
+                Ok(())
             });
             if matches!(outcome, Ok(Progress::CaughtUp)) {
                 ControlFlow::Continue(())
@@ -170,8 +177,12 @@ impl Meter {
 }
 
 /// `thread` is the one that the file's first line names. Any other thread's response is a fork's copy.
-fn rollout_response(line: &[u8], thread: &mut Option<Key>) -> Option<claude::Response<'static>> {
-    match codex::line(line).0 {
+fn rollout_response(
+    line: &[u8],
+    thread: &mut Option<Key>,
+) -> Result<Option<claude::Response<'static>>, Damaged> {
+    Ok(match codex::line(line).0 {
+        Line::Damaged => return Err(Damaged),
         Line::Meta(meta) => {
             thread.get_or_insert(Key::of(&*meta.thread));
             None
@@ -184,5 +195,5 @@ fn rollout_response(line: &[u8], thread: &mut Option<Key>) -> Option<claude::Res
             tool_calls: Vec::new(),
         }),
         _ => None,
-    }
+    })
 }

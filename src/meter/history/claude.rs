@@ -8,6 +8,7 @@ use super::{Closing, Entry, Findings, Mark, Moment, Purpose, Thread, Witness, sl
 use crate::clock::Time;
 use crate::ids::Key;
 use crate::meter::claude::{self, Kind, Record};
+use crate::meter::joined::Damaged;
 use crate::meter::scan::{Quoted, Scanner, word};
 use crate::notice::{self, WakeSource};
 
@@ -26,13 +27,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn read(&mut self, line: &[u8], file_session: &str, findings: &mut Findings) {
+    pub fn read(&mut self, line: &[u8], file_session: &str, findings: &mut Findings) -> Result<(), Damaged> {
         let mut record = Record::default();
         let kind = record.read(line);
         let session = record.session.map_or(file_session.as_bytes(), Quoted::bytes);
         match kind {
             Kind::Other => {}
-            Kind::Damaged => findings.damaged_lines += 1,
+            Kind::Damaged => return Err(Damaged),
             Kind::Response | Kind::Echo => self.response(&record, kind, session, findings),
             Kind::CompactionSent => {
                 let agent = record.id.filter(|agent| agent.bytes() != RECORD_AGENT);
@@ -69,6 +70,7 @@ impl Reader {
                 findings.thread(session, None).closings.extend(closing);
             }
         }
+        Ok(())
     }
 
     /// A line with no time of its own takes the last one seen.
@@ -156,6 +158,9 @@ fn thread_of<'f>(record: &Record, session: &[u8], findings: &'f mut Findings) ->
         thread.project = cwd.decode().into_owned();
     }
     thread.branched |= record.branched;
+    if let Some(origin) = record.paid_by.filter(|origin| origin.bytes() != session) {
+        thread.descends_from(origin.bytes());
+    }
     thread
 }
 

@@ -4,21 +4,26 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Findings, Mark, Moment, Purpose, Thread, sleeps};
+use super::{Entry, Findings, Mark, Moment, Purpose, Thread, Witness, sleeps};
 use crate::amount::Tokens;
 use crate::clock::{Span, Time};
 use crate::ids::Key;
 use crate::meter::Usage;
 use crate::meter::codex::{self, Line, Meta};
+use crate::meter::joined::Damaged;
 use crate::notice;
 
 /// A parent's history is replayed in one burst, and no real call is this quick.
 const BURST_GAP: Span = Span::seconds(1);
+/// The same where nothing says that there is a replay, so that a quick first call is not taken for one.
+const UNANNOUNCED_GAP: Span = Span(100);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reader {
     thread: String,
     paginated: bool,
+    /// Begun with another thread's history, and so with its running total.
+    inherits: bool,
     replay: Replay,
     latest: Time,
     model: String,
@@ -59,10 +64,11 @@ struct Counts {
 }
 
 impl Reader {
-    pub fn read(&mut self, text: &[u8], path: &Path, findings: &mut Findings) {
+    pub fn read(&mut self, text: &[u8], path: &Path, findings: &mut Findings) -> Result<(), Damaged> {
         let (line, time) = codex::line(text);
         let at = time.unwrap_or(self.latest);
-        if self.replay == Replay::UntilPause && at - self.latest >= BURST_GAP {
+        let gap = if self.inherits { BURST_GAP } else { UNANNOUNCED_GAP };
+        if self.replay == Replay::UntilPause && at - self.latest >= gap {
             self.replay = Replay::Over;
         }
         self.latest = self.latest.max(at);
@@ -74,7 +80,11 @@ impl Reader {
             }
             Line::Sleep if own => (Moment::Sleep, "".into()),
             Line::Compacted if own => (Moment::Compaction, "".into()),
-            line => return self.count(line, at, path, findings),
+            Line::Damaged => return Err(Damaged),
+            line => {
+                self.count(line, at, path, findings);
+                return Ok(());
+            }
         };
         let thread = self.own_thread(path, findings);
         // The counter leaves out a compaction on the server, so its record is still unmatched.
@@ -86,19 +96,18 @@ impl Reader {
         let key = Key::of(&self.thread).and(text.trim_ascii());
         thread.marks.push(Mark { key, at, moment, copied: false });
         findings.note_text(key, &words);
+        Ok(())
     }
 
     fn count(&mut self, line: Line, at: Time, path: &Path, findings: &mut Findings) {
         match line {
-            Line::Damaged => findings.damaged_lines += 1,
             Line::Meta(meta) => self.meta(meta, findings),
             Line::Turn { id, model } => {
                 self.model = model.map_or_else(|| std::mem::take(&mut self.model), Into::into);
                 // Version 7 ids sort by time, and a thread's own turns are younger than it is.
                 let dated = |id: &str| id.len() == 36 && id.as_bytes()[14] == b'7';
-                if let Some(id) =
-                    id.filter(|id| self.replay != Replay::Over && dated(id) && dated(&self.thread))
-                {
+                let may_replay = self.inherits || self.replay != Replay::Over;
+                if let Some(id) = id.filter(|id| may_replay && dated(id) && dated(&self.thread)) {
                     self.replay = if *id > *self.thread { Replay::Over } else { Replay::UntilOwnTurn };
                 }
             }
@@ -117,14 +126,17 @@ impl Reader {
                 if self.replay == Replay::Over && limits.iter().any(Option::is_some) {
                     findings.limits = Some((at, limits.into_iter().flatten().collect()));
                 }
-                if let Some(usage) = self.advance_counter(total, last) {
+                let opening = self.total.charge().is_zero() && self.last.charge().is_zero();
+                if let Some(usage) = self.advance_counter(total, last, opening) {
                     let model = findings.model(self.model.as_bytes());
                     let thread = self.own_thread(path, findings);
-                    let key = [self.total, usage].iter().fold(Key::of(&self.thread), |key, counts| {
+                    let reading = [self.total, self.last].iter().fold(Key(0), |key, counts| {
                         counts.prompt_key(key).and(counts.output.0.to_le_bytes())
                     });
-                    let key = if total.is_some() { key } else { key.and(at.0.to_le_bytes()) };
-                    thread.calls.push(Entry::new(key, at, usage, model));
+                    let reading = if total.is_some() { reading } else { reading.and(at.0.to_le_bytes()) };
+                    let witness = if opening { Witness::OpeningCounter } else { Witness::Counter };
+                    let entry = Entry::new(toggle_thread(reading, &self.thread), at, usage, model);
+                    thread.calls.push(Entry { witness, ..entry });
                 }
             }
             _ => {}
@@ -132,22 +144,26 @@ impl Reader {
     }
 
     fn meta(&mut self, meta: Meta, findings: &mut Findings) {
-        if !findings.threads.is_empty() {
+        if let Some(own) = findings.threads.first_mut() {
             if meta.thread != self.thread {
-                self.replay = Replay::UntilPause;
+                (self.replay, self.inherits) = (Replay::UntilPause, true);
+                own.descends_from(meta.thread.as_bytes());
             }
             return;
         }
-        self.replay =
-            if meta.forked || meta.agent_type.is_some() { Replay::UntilPause } else { Replay::Over };
+        self.inherits = meta.origin.is_some();
+        // A reverted thread carries on from itself, and replays nothing.
+        let forked = meta.origin.as_ref().is_some_and(|origin| *origin != meta.thread);
+        self.replay = if forked || meta.spawned { Replay::UntilPause } else { Replay::Over };
         (self.thread, self.paginated) = (meta.thread.into_owned(), meta.paginated);
         let agent = meta.agent_type.is_some().then_some(self.thread.as_bytes());
         let thread = findings.thread(meta.session.as_bytes(), agent);
         (thread.project, thread.agent_type) = (meta.cwd.into_owned(), meta.agent_type.map(Into::into));
+        thread.origins.extend(meta.origin.map(Into::into));
     }
 
     /// The usage of a call that only this counter reports.
-    fn advance_counter(&mut self, total: Option<Usage>, last: Option<Usage>) -> Option<Usage> {
+    fn advance_counter(&mut self, total: Option<Usage>, last: Option<Usage>, opening: bool) -> Option<Usage> {
         if total == Some(self.total) || total.is_none() && last.is_none_or(|last| last.charge().is_zero()) {
             return None;
         }
@@ -156,9 +172,15 @@ impl Reader {
         // After an incomplete response the total moves and `last` stays as it was.
         let usage = last.filter(|last| *last != self.last).or(rise).or(last).or(total)?;
         (self.total, self.last) = (total.unwrap_or(self.total), last.unwrap_or(usage));
-        let counts =
-            self.previous != Previous::Record && self.replay == Replay::Over && !usage.charge().is_zero();
-        self.previous = if counts { Previous::Counter } else { Previous::Settled };
+        // With no last call to go by, as after a compaction, an inherited total is only where to count from.
+        let inherited = opening && self.inherits;
+        let is_start = inherited && last.is_some_and(|last| last.charge().is_zero());
+        let counts = self.previous != Previous::Record
+            && self.replay == Replay::Over
+            && !is_start
+            && !usage.charge().is_zero();
+        // That counter may be the parent's, so it does not stand in for a record that follows.
+        self.previous = if counts && !inherited { Previous::Counter } else { Previous::Settled };
         counts.then_some(usage)
     }
 
@@ -172,4 +194,10 @@ impl Reader {
         }
         &mut findings.threads[0]
     }
+}
+
+/// Turns a counter's reading into the key of that thread's call, and the key back into the reading,
+/// so that a fork's counters can be compared with its parent's and neither need store them.
+pub fn toggle_thread(key: Key, thread: &str) -> Key {
+    Key(key.0 ^ Key::of(thread).0)
 }

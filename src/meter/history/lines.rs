@@ -7,10 +7,12 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use ruzstd::decoding::StreamingDecoder;
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use serde::{Deserialize, Serialize};
 
+use crate::clock::Time;
 use crate::ids::Key;
-use crate::meter::scan::Scanner;
+use crate::meter::joined;
 
 /// Small enough to stay in a core's cache between the copy and the scan.
 const CHUNK: usize = 128 * 1024;
@@ -55,13 +57,15 @@ pub struct Open {
     file: File,
     stamp: Stamp,
     compressed: bool,
+    pub modified: Time,
 }
 
 impl Open {
     pub fn new(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let compressed = path.extension().is_some_and(|end| end == "zst");
-        Ok(Self { stamp: Stamp::from(&file.metadata()?), file, compressed })
+        let metadata = file.metadata()?;
+        Ok(Self { stamp: Stamp::from(&metadata), file, compressed, modified: metadata.modified()?.into() })
     }
 
     /// Whether the file has only grown since `position`.
@@ -90,8 +94,23 @@ impl Open {
                 // Frames may follow one another, and a line may span two.
                 let mut frames = BufReader::new(&self.file);
                 while !frames.fill_buf()?.is_empty() {
-                    let frame = StreamingDecoder::new(&mut frames).map_err(io::Error::other)?;
-                    lines.pour(frame, &mut |_| ControlFlow::Continue(()), &mut each)?;
+                    match StreamingDecoder::new(&mut frames) {
+                        Ok(frame) => {
+                            lines.pour(frame, &mut |_| ControlFlow::Continue(()), &mut each)?;
+                        }
+                        // Such as the sizes that `pzstd` writes, or a seek table.
+                        Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
+                            length,
+                            ..
+                        })) => {
+                            if io::copy(&mut (&mut frames).take(length.into()), &mut io::sink())?
+                                < length.into()
+                            {
+                                return Err(io::Error::other("a skippable zstd frame is cut short"));
+                            }
+                        }
+                        Err(error) => return Err(io::Error::other(error)),
+                    }
                 }
                 let _ = progress(self.stamp.length);
             } else {
@@ -158,13 +177,13 @@ impl Lines<'_> {
         }
     }
 
-    /// A last line with no newline counts if it is whole; if not, it is left for next time.
+    /// Of a last line with no newline, what is whole counts and the rest is left for next time.
     fn finish(&mut self, each: &mut impl FnMut(&[u8])) {
-        let last = &self.buffer[..self.held];
-        let mut json = Scanner::new(last);
-        if json.peek() == b'{' && !json.raw().is_empty() && json.finished() {
-            each(last);
-            self.offset += self.held as u64;
+        let mut last = &self.buffer[..self.held];
+        while let Some(record) = joined::first_record(last) {
+            each(record);
+            self.offset += record.len() as u64;
+            last = &last[record.len()..];
         }
     }
 }

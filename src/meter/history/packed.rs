@@ -11,7 +11,14 @@ use crate::meter::Usage;
 /// Little-endian 64-bit numbers; the last holds the model and the small fields.
 const NUMBERS: usize = 9;
 const PURPOSES: [Purpose; 3] = [Purpose::Turn, Purpose::Compaction, Purpose::Advisor];
-const WITNESSES: [Witness; 4] = [Witness::Own, Witness::Echo, Witness::AgentResult, Witness::Copy];
+const WITNESSES: [Witness; 6] = [
+    Witness::Own,
+    Witness::Echo,
+    Witness::AgentResult,
+    Witness::Copy,
+    Witness::Counter,
+    Witness::OpeningCounter,
+];
 
 pub fn serialize<S: Serializer>(calls: &[Entry], serializer: S) -> Result<S::Ok, S::Error> {
     let pack = |call: &Entry| {

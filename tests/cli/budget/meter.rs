@@ -53,6 +53,18 @@ fn a_transcript_that_arrives_in_pieces_counts_each_call_once() {
 }
 
 #[test]
+fn a_torn_line_or_a_lost_newline_hides_no_call() {
+    let sandbox = session("none");
+    let transcript = sandbox.main_transcript(SESSION);
+    let line = |id: &str| transcript.lines(&Message::new(id, 10_000, 0));
+    let torn_result = r#"{"message":{"role":"user","content":[{"tool_use_id":"t","content":"ha"#;
+    transcript.append_raw(&line("torn")[..200]).append_raw(line("m1"));
+    transcript.append_raw(line("m2").trim_end()).append_raw(line("m3"));
+    transcript.append_raw(torn_result).append_raw(line("m4"));
+    assert_eq!(figure(&sandbox, "used"), 60_100);
+}
+
+#[test]
 fn a_replaced_shrunk_or_deleted_transcript_keeps_what_was_spent() {
     let sandbox = session("none");
     let transcript = sandbox.main_transcript(SESSION);

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 use super::{at, by, copy_tree, fixture, holding, prompt, report, spent};
 use crate::support::{Message, Sandbox};
 
+pub const PARENT: &str = "c3ff819d-a408-425d-ba09-be34e729d849";
+pub const FORK: &str = "a4350d0b-d10c-443d-bb03-b3be13ffb8b8";
+
 fn cases(folder: &str, answer: &str) -> Vec<(String, Value)> {
     let cases = fs::read_dir(fixture(folder)).unwrap().flatten().map(|case| {
         let truth = serde_json::from_slice(&fs::read(case.path().join(answer)).unwrap()).unwrap();
@@ -24,7 +27,7 @@ fn totals(truth: &Value) -> Value {
     )
 }
 
-fn transcripts(sandbox: &Sandbox) -> Vec<PathBuf> {
+pub fn transcripts(sandbox: &Sandbox) -> Vec<PathBuf> {
     let files =
         walkdir::WalkDir::new(sandbox.root()).into_iter().flatten().map(|entry| entry.path().to_owned());
     let mut files: Vec<_> = files.filter(|path| path.to_string_lossy().contains(".jsonl")).collect();
@@ -32,7 +35,7 @@ fn transcripts(sandbox: &Sandbox) -> Vec<PathBuf> {
     files
 }
 
-fn all_fixtures() -> Vec<String> {
+pub fn all_fixtures() -> Vec<String> {
     let folders = [
         ("claude-transcripts", "truth.json"),
         ("codex-rollouts", "truth.json"),
@@ -150,8 +153,6 @@ fn a_backup_in_a_second_account_adds_nothing() {
 
 #[test]
 fn a_fork_pays_for_its_own_calls_whatever_became_of_its_parent() {
-    const PARENT: &str = "c3ff819d-a408-425d-ba09-be34e729d849";
-    const FORK: &str = "a4350d0b-d10c-443d-bb03-b3be13ffb8b8";
     let case = || holding("claude-transcripts/resume_fork");
     assert_eq!(by(&case(), "session", "total"), json!({PARENT: 249_055, FORK: 61_223}));
 
@@ -229,6 +230,42 @@ fn a_gateway_that_reuses_one_id_or_corrects_its_estimate() {
         main.append_raw(main.lines(&Message::new("bare", context, output)).replace("requestId", "other"));
     }
     assert_eq!(spent(&sandbox), (4, 15_050));
+}
+
+#[test]
+fn a_gateways_one_id_in_subagents() {
+    // Each call's agent and context. All have the same message id, and a request id of their own.
+    let total = |calls: &[(&str, u64)]| {
+        let sandbox = Sandbox::new();
+        for (request, (agent, context)) in (0..).zip(calls) {
+            let file = if agent.is_empty() {
+                sandbox.main_transcript("s")
+            } else {
+                sandbox.agent_transcript("s", agent)
+            };
+            let lines = file.lines(&Message::new("same", *context, 0).at(&at(request)));
+            file.append_raw(lines.replace("req_same", &format!("req_{request}")));
+        }
+        spent(&sandbox).1
+    };
+    assert_eq!(total(&[("", 1_000), ("a", 2_000), ("a", 3_000), ("a", 4_000)]), 10_000);
+    assert_eq!(total(&[("", 1_000), ("a", 2_000)]), 3_000);
+    assert_eq!(total(&[("", 1_000), ("a", 5_000), ("b", 5_000), ("c", 5_000)]), 16_000);
+    assert_eq!(total(&[("", 1_000), ("", 2_000), ("a", 5_000), ("b", 5_000), ("c", 5_000)]), 18_000);
+    assert_eq!(
+        total(&[("", 1_000), ("", 2_000), ("aside", 1_000), ("aside", 2_000), ("aside", 2_500)]),
+        5_500
+    );
+}
+
+#[test]
+fn a_side_questions_replay_may_carry_other_counts() {
+    let sandbox = Sandbox::new();
+    let (main, aside) = (sandbox.main_transcript("s"), sandbox.agent_transcript("s", "aside"));
+    main.append(Message::new("one", 1_000, 10));
+    aside.append_raw(aside.lines(&Message::new("one", 50_000, 1)).replace("req_", "req_again_"));
+    aside.append(Message::new("answer", 3_000, 30));
+    assert_eq!(spent(&sandbox), (2, 4_040));
 }
 
 #[test]

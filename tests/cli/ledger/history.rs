@@ -106,10 +106,10 @@ fn damage_to_the_history_costs_only_the_damaged_part() {
 #[test]
 fn a_newer_history_is_left_alone_and_an_unwritable_one_is_said_so() {
     let sandbox = holding("claude-transcripts/plain");
-    let path = sandbox.write("tokenstile/ledger/history", b"\xfftsbook\x02 later");
+    let path = sandbox.write("tokenstile/ledger/history", b"\xfftsbook\x03 later");
     let output = sandbox.tokenstile(&["usage"]).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("newer tokenstile") && !output.status.success());
-    assert_eq!(fs::read(&path).unwrap(), b"\xfftsbook\x02 later");
+    assert_eq!(fs::read(&path).unwrap(), b"\xfftsbook\x03 later");
 
     fs::remove_file(&path).unwrap();
     fs::remove_file(path.with_extension("lock")).unwrap();
@@ -162,12 +162,12 @@ fn another_folder_can_be_read_without_joining_the_history() {
 
 /// The format names no fields, so this fails if a stored type changes without a new version.
 #[test]
-fn a_history_in_format_1_still_reads() {
+fn a_history_in_format_2_still_reads() {
     let sandbox = Sandbox::new();
-    sandbox.write("tokenstile/ledger/history", fs::read(fixture("ledger/history-1")).unwrap());
+    sandbox.write("tokenstile/ledger/history", fs::read(fixture("ledger/history-2")).unwrap());
     assert_eq!(report(&sandbox, &[])["warnings"], json!([]));
     insta::assert_snapshot!(
-        "format_1",
+        "format_2",
         super::stdout(&sandbox, &["usage", "--all", "--csv", "--by", "seat,agent,wake,model"])
     );
 }
