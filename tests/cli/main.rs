@@ -5,6 +5,7 @@ mod support;
 
 mod budget;
 mod capy;
+mod docs;
 mod fuzz;
 mod install;
 mod ledger;
