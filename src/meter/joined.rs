@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use super::scan::Scanner;
 
 /// Both hosts write a record's counts within this many bytes of its end.
-const TAIL: usize = 1536;
+pub const TAIL: usize = 1536;
 
 /// Whether a line that was passed over on its first bytes ends in another record, one with counts.
 pub fn hides_counts(line: &[u8]) -> bool {

@@ -7,7 +7,7 @@
 
 use std::borrow::Cow;
 
-use wide::u8x16;
+use wide::{u8x16, u8x32};
 
 use crate::amount::Tokens;
 use crate::clock::Time;
@@ -211,20 +211,37 @@ impl<'a> Scanner<'a> {
         found
     }
 
-    /// Counts brackets, so no depth of nesting can overflow the stack.
+    /// Counts brackets, so no depth of nesting can overflow the stack. A mask has a bit for each byte of a block.
     fn skip_nested(&mut self) {
-        let mut depth = 0usize;
-        while let Some(&byte) = self.line.get(self.at) {
-            if byte == b'"' {
-                self.string();
-                continue;
+        let (mut depth, mut in_string) = (0usize, false);
+        while let Some(rest @ [_, ..]) = self.line.get(self.at..) {
+            let block = u8x32::new(rest.first_chunk().copied().unwrap_or_else(|| padded(rest)));
+            let mask = |block: u8x32, byte| block.simd_eq(u8x32::splat(byte)).to_bitmask();
+            let (quotes, backslashes) = (mask(block, b'"'), mask(block, b'\\'));
+            // Up to the first backslash, a byte is in a string if an odd number of quotes lead to it.
+            let plain = backslashes.wrapping_sub(1) & !backslashes;
+            let odd = [1, 2, 4, 8, 16].iter().fold(quotes & plain, |odd, shift| odd ^ odd << shift);
+            let strings = if in_string { !odd } else { odd };
+            // One bit tells square brackets from curly ones.
+            let curly = block | u8x32::splat(b'[' ^ b'{');
+            let opening = mask(curly, b'{');
+            let mut brackets = (opening | mask(curly, b'}')) & plain & !strings;
+            while brackets != 0 {
+                let bit = brackets.trailing_zeros();
+                depth = if opening >> bit & 1 == 1 { depth + 1 } else { depth - 1 };
+                if depth == 0 {
+                    self.at += bit as usize + 1;
+                    return;
+                }
+                brackets &= brackets - 1;
             }
-            self.at += 1;
-            match byte {
-                b'{' | b'[' => depth += 1,
-                b'}' | b']' if depth == 1 => return,
-                b'}' | b']' => depth -= 1,
-                _ => {}
+            in_string = strings >> 31 == 1;
+            let length = backslashes.trailing_zeros() as usize;
+            if in_string && (quotes == 0 || backslashes != 0) {
+                (self.at, in_string) =
+                    (long_string_end(self.line, self.line.len().min(self.at + length)), false);
+            } else {
+                self.at += length.max(1);
             }
         }
         self.at = BROKEN;
@@ -236,6 +253,13 @@ impl<'a> Scanner<'a> {
         self.at = string_end(self.line, start + 1);
         self.line.get(start..self.at).map(Quoted)
     }
+}
+
+#[cold]
+fn padded(end: &[u8]) -> [u8; 32] {
+    let mut block = [0; 32];
+    block[..end.len()].copy_from_slice(end);
+    block
 }
 
 /// Most strings are keys and ids, which end before a call to `memchr` would pay for itself.

@@ -144,9 +144,8 @@ impl<'a> Record<'a> {
                 b"role" => role = word(json.text()),
                 b"content" if role != b"assistant" && opens_with_tool_result(*json) => return false,
                 b"content" => {
-                    let end =
-                        (leap && role == b"assistant").then(|| AFTER_CONTENT.find(json.rest())).flatten();
-                    self.content = match end.filter(|end| OPENING.find(&json.rest()[..*end]).is_none()) {
+                    let end = (leap && role == b"assistant").then(|| content_end(json.rest())).flatten();
+                    self.content = match end {
                         Some(bracket) => json.take(bracket + 1),
                         None => json.raw(),
                     };
@@ -180,6 +179,13 @@ impl<'a> Record<'a> {
             Kind::Echo
         })
     }
+}
+
+/// Where the closing bracket of the content that opens `rest` seems to be.
+fn content_end(rest: &[u8]) -> Option<usize> {
+    let tail = rest.len().saturating_sub(joined::TAIL);
+    let end = AFTER_CONTENT.find(&rest[tail..]).map(|end| tail + end).or_else(|| AFTER_CONTENT.find(rest))?;
+    OPENING.find(&rest[..end]).is_none().then_some(end)
 }
 
 fn is_other_than(object: Scanner, kind: &[u8]) -> bool {
