@@ -101,7 +101,7 @@ impl Reader {
 
     fn count(&mut self, line: Line, at: Time, path: &Path, findings: &mut Findings) {
         match line {
-            Line::Meta(meta) => self.meta(meta, findings),
+            Line::Meta(meta) => self.meta(meta, path, findings),
             Line::Turn { id, model } => {
                 self.model = model.map_or_else(|| std::mem::take(&mut self.model), Into::into);
                 // Version 7 ids sort by time, and a thread's own turns are younger than it is.
@@ -143,7 +143,11 @@ impl Reader {
         }
     }
 
-    fn meta(&mut self, meta: Meta, findings: &mut Findings) {
+    fn meta(&mut self, meta: Meta, path: &Path, findings: &mut Findings) {
+        // After a torn first line, this may be the parent's, which opens the replay.
+        if findings.damaged_lines > 0 && !path.to_string_lossy().contains(&*meta.thread) {
+            self.own_thread(path, findings);
+        }
         if let Some(own) = findings.threads.first_mut() {
             if meta.thread != self.thread {
                 (self.replay, self.inherits) = (Replay::UntilPause, true);

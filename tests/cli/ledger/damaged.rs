@@ -113,6 +113,13 @@ fn a_response_torn_at_any_byte_lends_nothing_to_the_next() {
 }
 
 #[test]
+fn a_fork_whose_first_line_is_torn_is_not_taken_for_its_parent() {
+    let sandbox = holding("codex-rollouts/legacy-replay");
+    rewrite(&sandbox, |bytes| [&bytes[..50], b"\n", &bytes[lines(bytes).next().unwrap().len()..]].concat());
+    assert_eq!(settled(&sandbox), (8, 100_850));
+}
+
+#[test]
 fn a_last_line_with_no_newline_counts_what_is_whole() {
     let sandbox = Sandbox::new();
     let main = sandbox.main_transcript("s");
