@@ -175,6 +175,16 @@ fn a_stopped_run_stays_stopped_until_its_owner_lifts_the_cap() {
 }
 
 #[test]
+fn a_pruned_run_whose_record_is_damaged_refuses_dispatches() {
+    let sandbox = machine();
+    work(&sandbox.clone().env("TOKENSTILE_CAP", "25M"), "old");
+    passes_on(&sandbox, &[0, 40, 42]);
+    sandbox.write(state(&sandbox, "dormant/runs").join(&names(&sandbox, "dormant/runs")[0]), "junk");
+    let dispatch = send(&sandbox, "old", "PreToolUse", json!({"tool_name": "Agent", "tool_use_id": "t"}));
+    assert!(dispatch.denial().unwrap().starts_with("BUDGET_LEDGER_INVALID"));
+}
+
+#[test]
 fn only_the_users_valid_setting_shortens_the_time() {
     for (retention, kept) in [("2d", false), ("90d", true), ("forever", true), ("30", true), ("soon", true)] {
         let sandbox = machine().env("TOKENSTILE_RETENTION", retention);

@@ -62,7 +62,7 @@ impl Storm {
     pub fn counts(&self) -> BTreeMap<&'static str, u64> {
         let mut counts = self.counts.lock().unwrap().clone();
         let pruned = fs::read_dir(self.home.join("dormant/runs")).map_or(0, Iterator::count);
-        counts.insert("capped runs pruned and resumed", pruned as u64);
+        counts.insert("capped runs pruned", pruned as u64);
         counts
     }
 
