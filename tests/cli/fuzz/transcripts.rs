@@ -31,6 +31,8 @@ pub fn read(host: Host, file: &Path, versions: &[&[u8]]) -> (Tokens, Findings) {
     let (mut history, mut counted) = (History::new(host), Vec::new());
     for version in versions {
         fs::write(file, version).unwrap();
+        // The findings hold the file's time.
+        fs::File::open(file).and_then(|file| file.set_modified(std::time::UNIX_EPOCH)).unwrap();
         assert_eq!(meter.read(file, |call: &ToolCall| call.key(), &mut counted).unwrap(), Progress::CaughtUp);
         history.update(file, &mut Buffer::default(), |_| ControlFlow::Continue(())).unwrap();
     }
