@@ -142,11 +142,19 @@ impl Cap {
     }
 }
 
-impl FromStr for Cap {
-    type Err = AmountError;
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}, or none")]
+pub struct CapError(AmountError);
 
-    fn from_str(text: &str) -> Result<Self, AmountError> {
-        if text.trim().eq_ignore_ascii_case("none") { Ok(Self::NONE) } else { Ok(Self(Some(text.parse()?))) }
+impl FromStr for Cap {
+    type Err = CapError;
+
+    fn from_str(text: &str) -> Result<Self, CapError> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            Ok(Self::NONE)
+        } else {
+            Ok(Self(Some(text.parse().map_err(CapError)?)))
+        }
     }
 }
 

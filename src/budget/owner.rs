@@ -26,7 +26,7 @@ pub fn set_cap(run: &mut Run, new: Cap, authority: Authority) -> Result<String, 
     let (was_capped, was_stopped) = (run.is_capped(), run.any_stop().is_some());
     cap::set(run, new, authority)?;
     let change = match new.0 {
-        None => "This run has no cap".to_owned(),
+        None => return Ok(format!("This run has no cap. It has used {}.", run.used().short())),
         Some(cap) if was_capped => format!("The cap is now {}", cap.short()),
         Some(cap) => format!("The cap is {}, counted from now", cap.short()),
     };

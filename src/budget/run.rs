@@ -113,6 +113,8 @@ pub struct Run {
     pub timer_sets_cap: bool,
     /// When the cap last changed or the run last stopped. An approval must be later than this.
     pub decided_at: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_codex: bool,
     /// The root's permission mode, which a launched child must not exceed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permission_mode: Option<String>,
@@ -149,6 +151,7 @@ impl Run {
             root_warned: false,
             timer_sets_cap: false,
             decided_at: Time::default(),
+            on_codex: false,
             permission_mode: None,
             protocol: Protocol::default(),
             decisions: Vec::new(),

@@ -24,7 +24,7 @@ pub struct Standing {
     pub admission_cap: Cap,
     pub tail: Tokens,
     pub unit: &'static str,
-    pub meter: MeterKind,
+    pub meter: String,
     pub epoch: u32,
     pub call: Option<Tokens>,
     pub next: String,
@@ -47,6 +47,7 @@ impl Standing {
             Phase::WindingDown | Phase::LastCall => State::WindingDown,
             Phase::Stopped(_) => State::Stopped,
         };
+        let rollouts = run.on_codex && run.protocol.meter == MeterKind::Claude;
         let tail = run.protocol.tail.filter(|_| run.is_capped()).unwrap_or_else(|| run.tail());
         Self {
             run: run.id.clone(),
@@ -55,8 +56,8 @@ impl Standing {
             unknown: run.unknown(),
             admission_cap: run.terms.cap,
             tail,
-            unit: run.protocol.meter.unit(),
-            meter: run.protocol.meter,
+            unit: if rollouts { "codex-usage-tokens" } else { run.protocol.meter.unit() },
+            meter: if rollouts { "codex".to_owned() } else { run.protocol.meter.to_string() },
             epoch: run.protocol.meter_changes + 1,
             call: run.call(),
             next: run.any_stop().map_or("step", |stop| &stop.next).to_owned(),

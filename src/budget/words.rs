@@ -172,6 +172,9 @@ pub fn stopped(run: &Run, attended: bool) -> String {
     )
 }
 
+pub const CLEAR_THE_BOX: &str =
+    "\nIf your prompt is back in the input box, clear it (Ctrl-U) before you type that.";
+
 pub fn result_line(run: &Run, status: Status) -> String {
     format!("GSTACK_RESULT: skill={} status={status} run={}", run.protocol.plan().name, run.id)
 }

@@ -14,8 +14,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::settings::{Checked, MODE};
-
 /// A usage or validation error.
 const EXIT_INVALID: u8 = 2;
 /// The run is stopped, or the work was not admitted.
@@ -77,19 +75,6 @@ fn parse() -> Command {
         None => error.exit(),
     };
     Cli::try_parse().map_or_else(refuse, |cli| cli.command)
-}
-
-/// Every setting there is.
-pub fn all_settings() -> Vec<&'static dyn Checked> {
-    let parts = [
-        crate::budget::SETTINGS,
-        crate::seat::SETTINGS,
-        crate::notice::SETTINGS,
-        crate::wait::SETTINGS,
-        crate::ledger::SETTINGS,
-        crate::prune::SETTINGS,
-    ];
-    parts.concat().into_iter().chain([&MODE as &dyn Checked]).collect()
 }
 
 /// Like `println!`, but a closed pipe is an error to return and not a panic.

@@ -33,9 +33,7 @@ fn at_session_start(event: &Event, problem: &str) -> Answer {
 
 fn message(problem: &str) -> Answer {
     let problem = crate::text::printable(problem.trim_end_matches('.'));
-    Answer::tell_user(format!(
-        "tokenstile: {problem}. Your work goes on; `tokenstile doctor` checks the set-up."
-    ))
+    Answer::tell_user(format!("tokenstile: {problem}. `tokenstile doctor` checks the set-up."))
 }
 
 /// An input that names no session has no run to be logged in. The client keeps stderr in its debug log.

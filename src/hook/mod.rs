@@ -92,6 +92,11 @@ fn answer(event: &Event) -> Answer {
         }
         if let Kind::SessionStarted { source: Source::Startup } = event.kind {
             answer.to_user.extend(install::bundle::upgrade_notice());
+            // A misspelt key is read by nothing, so nothing else would report it.
+            settings
+                .problems(&crate::settings::all())
+                .into_iter()
+                .for_each(|problem| settings.pass_over(problem));
         }
         for failure in settings.take_passed_over() {
             answer.merge(fault::report(&context, event, &failure.to_string()));

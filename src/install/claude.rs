@@ -130,7 +130,7 @@ impl Installer for Claude {
         let unregistered = self.client.as_ref().map_or(Ok(false), Client::unregister);
         settings.save(|settings| receipt.undo(settings))?;
         if unregistered? {
-            done.push("Removed the plugin from Claude Code.".into());
+            done.push("Removed the plugin from Claude Code. Restart any open session.".into());
         }
         tell_seats(&Keys::new());
         let removed = receipt.ours_in(&settings.value);

@@ -14,15 +14,20 @@ fn is_alarm(word: &str) -> bool {
         | "disconnected" | "unreachable" | "unresponsive" | "hung" | "stalled" | "stuck" | "deadlock"
         | "blocked" | "blocker" | "blockers" | "denied" | "refused" | "rejected" | "conflict" | "conflicts"
         | "timeout" | "cannot" | "unable" | "asking" | "asks" | "question" | "questions" | "decide"
-        | "decision" | "approve" | "approval" | "permission" | "help" | "urgent" | "alert" | "attention")
-        || ["error", "errors", "failure", "failures", "exception"].iter().any(|end| word.ends_with(end))
+        | "decision" | "approve" | "approval" | "permission" | "help" | "urgent" | "alert" | "attention"
+        | "oomkilled" | "evicted" | "unhealthy" | "degraded" | "outage" | "offline" | "forbidden"
+        | "unauthorized" | "corrupt" | "corrupted" | "regression" | "regressed" | "exceeded" | "exhausted"
+        | "expired" | "cancelled" | "canceled" | "sigkill" | "sigsegv" | "sigabrt" | "enospc" | "econnrefused")
+        || ["error", "errors", "failure", "failures", "exception", "backoff"].iter().any(|end| word.ends_with(end))
 }
 
 #[rustfmt::skip]
-const ALARM_PHRASES: [&str; 20] = [
+const ALARM_PHRASES: &[&str] = &[
     "timed out", "can't", "can’t", "couldn't", "could not", "status unknown", "not working", "stopped working",
     "not responding", "needs input", "need input", "for input", "need you", "needs you", "for you ", "on you ",
-    "on the owner", "control ended", "control released", "out of memory",
+    "on the owner", "control ended", "control released", "out of memory", "segmentation fault", "core dumped",
+    "giving up", "gave up", "rate limited", "rate limit reached", "please stop", "do not ", "don't ", "don’t ",
+    "no space left", "disk full", "% full", "is full",
 ];
 
 /// Whether it tells of a failure, a block or a question.
@@ -35,6 +40,14 @@ pub fn raises_alarm(text: &str) -> bool {
         || words(text)
             .any(|(at, word)| is_alarm(word) && !is_ruled_out(&text[..at], &text[at + word.len()..]))
         || ALARM_PHRASES.iter().any(|phrase| text.contains(phrase))
+        || words(text).zip(words(text).skip(1)).any(|((_, before), (_, word))| is_alarm_after(before, word))
+}
+
+/// Words that are harmless elsewhere: `tests are red`, `got a 403`.
+fn is_alarm_after(before: &str, word: &str) -> bool {
+    let is_http_error = word.len() == 3 && word.starts_with(['4', '5']) && is_number(word);
+    matches!(word, "red" | "down") && matches!(before, "is" | "are" | "went" | "still")
+        || is_http_error && matches!(before, "a" | "http" | "status" | "returned" | "returns" | "code")
 }
 
 /// `no errors`, `3 passed, 0 failed`, `"error": null`; but not `shard 0 failed`.
@@ -49,6 +62,7 @@ fn is_ruled_out(before: &str, after: &str) -> bool {
     ["no ", "without ", "zero "].iter().any(|word| ends_with_word(before, word))
         && !before.ends_with("-zero ")
         || counted_zero
+        || after.starts_with(" handling")
         || matches!(empty_value, Some("0" | "null" | "none" | "false"))
 }
 
@@ -132,12 +146,27 @@ pub fn gist(text: &str) -> Key {
         let counted =
             number && (is_counter_name(previous) || tokens.peek().is_some_and(|next| is_unit(next)));
         let unit = is_number(previous) && is_unit(token);
-        if !counted && !unit && !is_reading(token) {
-            key = key.and(token);
+        if !counted && !unit {
+            key = if is_reading(token) {
+                extreme(token).map_or(key, |end| key.and(end))
+            } else {
+                key.and(token)
+            };
         }
         previous = token;
     }
     key
+}
+
+/// A gauge at one of its ends is news, whatever it read before: `0/3` healthy, a disk at `99%`.
+fn extreme(reading: &str) -> Option<&'static str> {
+    let (part, whole) = reading.split_once('/').or_else(|| Some((reading.strip_suffix('%')?, "100")))?;
+    match part.parse::<f64>().ok()? / whole.parse::<f64>().ok()? {
+        0.0 => Some("none of it"),
+        1.0.. => Some("all of it"),
+        0.95.. if reading.ends_with('%') => Some("nearly all of it"),
+        _ => None,
+    }
 }
 
 #[rustfmt::skip]

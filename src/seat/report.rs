@@ -36,6 +36,9 @@ pub struct SeatReport {
     pub state: State,
     /// The last turn ended in an API error.
     pub last_turn_failed: bool,
+    /// The last turn only wrote the notes for a restart.
+    #[serde(skip)]
+    pub last_turn_was_notes: bool,
     pub turns: u32,
     pub context: Option<Tokens>,
     pub age_seconds: Option<u64>,
@@ -89,7 +92,7 @@ fn report(home: &Home, mut seat: Seat, now: Time) -> SeatReport {
     let context = measure(&mut seat);
     let (state, session) = (state(&seat), seat.session);
     let refused = &session.restart.refusals;
-    let mut tallies: Vec<_> = refused.by_reason.iter().collect();
+    let mut tallies: Vec<_> = refused.by_reason.iter().filter(|_| state != State::Retired).collect();
     tallies.sort_by_key(|(reason, tally)| std::cmp::Reverse((Some(**reason) == refused.last, tally.last)));
     let refusals = tallies.into_iter().map(|(&reason, tally)| {
         let mut meaning = reason.meaning().to_owned();
@@ -103,6 +106,8 @@ fn report(home: &Home, mut seat: Seat, now: Time) -> SeatReport {
         role: seat.role,
         state,
         last_turn_failed: session.last_turn_failed,
+        last_turn_was_notes: session.restart.stage == Stage::Briefed
+            && session.restart.turns_since_asked == 1,
         turns: session.turns,
         context,
         age_seconds: session.id.as_ref().map(|_| (now - session.started).duration().as_secs()),

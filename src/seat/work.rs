@@ -64,6 +64,7 @@ impl Work {
 
     /// A fresh session is small again, and still holds the same work.
     pub fn restart(&mut self) {
+        self.kept = None;
         self.flags.retain(|flag| !matches!(flag, Flag::Context(_)));
     }
 

@@ -112,9 +112,15 @@ fn delay(step: &Step) -> Delay {
 /// Background jobs count only where the shell's `wait` brings them back.
 fn of_sequence(steps: &[Step]) -> Delay {
     let (mut total, mut jobs) = (Delay::default(), Vec::new());
-    for step in steps {
+    let kills = |step: &Step| step.runs(|program, _| program.contains("kill"));
+    for (at, step) in steps.iter().enumerate() {
         match step {
             Step::Background(job) => jobs.push(delay(job)),
+            // `capture & sleep 20; kill %1` runs a job for a time, which is the work itself.
+            Step::Run(words)
+                if words[0] == "sleep"
+                    && jobs.last().is_some_and(|job| !job.pauses)
+                    && steps.get(at + 1).is_some_and(kills) => {}
             Step::Run(words) if words[0] == "wait" => {
                 let awaited = match &words[1..] {
                     [] => jobs.drain(..).reduce(|a, b| a.combine(b, Span::max)),
@@ -124,7 +130,7 @@ fn of_sequence(steps: &[Step]) -> Delay {
                 total = total.combine(awaited.unwrap_or_default(), sum);
             }
             _ => {
-                if !jobs.is_empty() && step.runs(|program, _| program.contains("kill")) {
+                if !jobs.is_empty() && kills(step) {
                     jobs.clear();
                 }
                 total = total.combine(delay(step), sum);

@@ -21,7 +21,8 @@ pub fn may_wait(command: &str) -> bool {
         match &bytes[at..at + length] {
             // `nsleep` is `sleep` after an escaped line end.
             b"sleep" | b"nsleep" | b"Sleep" | b"usleep" | b"setTimeout" | b"until" | b"while" | b"wait"
-            | b"watch" | b"inotifywait" | b"rollout" | b"tailf" => return true,
+            | b"watch" | b"inotifywait" | b"rollout" | b"tailf" | b"logcat" | b"pm2" | b"heroku"
+            | b"stats" => return true,
             b"tail" | b"gtail" | b"logs" | b"journalctl" | b"dmesg" | b"kubectl" => can_follow = true,
             option if can_follow && bytes[at - 1] == b'-' && option.iter().any(|it| b"fFw".contains(it)) => {
                 return true;
@@ -73,6 +74,13 @@ pub fn waiting(program: &str, arguments: &[String]) -> Option<Waiting> {
             let is_job = arguments.iter().any(|word| word.starts_with("job/"));
             let runs_a_command = matches!(subcommand[0], "run" | "exec" | "build" | "cp" | "apply");
             only_if(follows && !runs_a_command, if is_job { Waiting::Blocks } else { Waiting::Follows })
+        }
+        ("docker" | "podman", ["stats", _]) => only_if(!long("--no-stream"), Waiting::Follows),
+        ("pm2", ["logs", _]) => only_if(!long("--nostream"), Waiting::Follows),
+        ("heroku", ["logs", _]) => only_if(option('t', "--tail"), Waiting::Follows),
+        ("adb", _) if has("logcat") => {
+            let ends = ["-d", "-c", "-g", "-t", "-m", "-L", "-G", "-S", "--dump", "--clear"];
+            only_if(!ends.into_iter().any(has), Waiting::Follows)
         }
         ("aws", ["logs", "tail"]) => only_if(long("--follow"), Waiting::Follows),
         ("kubectl" | "oc", ["get", _]) => only_if(has("-w") || long("--watch"), Waiting::Follows),

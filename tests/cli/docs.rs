@@ -42,7 +42,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 #[test]
 fn every_setting_is_listed() {
     let page = read("docs/settings.md");
-    for setting in tokenstile::cli::all_settings() {
+    for setting in tokenstile::settings::all() {
         assert!(page.contains(&format!("`{}`", setting.key())), "{}", setting.key());
     }
 }

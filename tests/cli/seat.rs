@@ -278,7 +278,7 @@ fn bad_input_names_its_cause_and_repair() {
     exit 2
     tokenstile: --reason is empty; say why the seat should go on as it is
     exit 2
-    tokenstile: SETTING_INVALID: TOKENSTILE_WORKER_WINDOW is "big": not a number of tokens; write an amount such as 25M, 1.5m, 250K, 2B or 25,000,000. Correct the value.
+    tokenstile: SETTING_INVALID: TOKENSTILE_WORKER_WINDOW is "big": not a number of tokens; write an amount such as 25M, 1.5m, 250K, 2B or 25,000,000, or none. Correct the value.
     exit 2
     tokenstile: `claude` is not on PATH; install Claude Code or add its folder
     exit 2

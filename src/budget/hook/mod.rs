@@ -24,7 +24,6 @@ pub fn handle(context: &Context, event: &Event, earlier: &Answer) -> Result<Answ
         Kind::ToolRequested { .. } => !dispatches.is_empty(),
         Kind::Prompt { .. } => earlier.passes(),
         Kind::ToolReturned { launch, .. } => launch.is_some(),
-        Kind::Compacting { automatic } => *automatic,
         Kind::Relayed { name } => name == "budget.command",
         Kind::Waiting { .. } => false,
         _ => true,
@@ -114,6 +113,7 @@ impl<'a> Visit<'a> {
         let (Context { home, binding, now, .. }, event) = (self.context, self.event);
         let mut ledger = Ledger::open(home, &binding.run, binding.mode, *now)?;
         ledger.session = Some(event.session.clone());
+        ledger.run.on_codex = event.host == Host::Codex;
         ledger.join(&event.session, event.transcript.as_deref(), &event.project_dir, event.client_pid)?;
         let role = match (&event.agent, binding.child) {
             (Some(_), _) => Role::Background,
@@ -162,7 +162,7 @@ impl<'a> Visit<'a> {
             Kind::ToolRequested { call } => return self.gate_call(ledger, call.key(), dispatches),
             Kind::ToolsDone { results } => return self.tools_done(ledger, results),
             Kind::SessionStarted { source: Source::Compact } => return self.compacted(ledger),
-            Kind::Compacting { .. } => step::admit_compaction(&mut ledger.run, &self.lane),
+            Kind::Compacting { automatic } => step::admit_compaction(&mut ledger.run, &self.lane, *automatic),
             Kind::Relayed { .. } => self.relayed_command(&mut ledger)?,
             Kind::AgentEnded => self.agent_ended(&mut ledger),
             Kind::Spawning { ticket, dispatch } => self.gate_spawn(&mut ledger, *ticket, dispatch)?,

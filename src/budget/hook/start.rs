@@ -27,9 +27,10 @@ impl Visit<'_> {
             ledger.read_everything()?;
         }
         let run = &mut ledger.run;
-        if let Some(before) =
-            binding.cap_from.as_ref().filter(|_| is_new).and_then(|id| Run::peek(self.context.home, id))
-        {
+        let before =
+            binding.cap_from.as_ref().filter(|_| is_new).and_then(|id| Run::peek(self.context.home, id));
+        // A cap that was lifted is lifted for that run alone.
+        if let Some(before) = before.filter(Run::is_capped) {
             (run.terms.reserve, run.terms.configured) = (before.terms.reserve, before.terms.configured);
             cap::set(run, before.terms.cap, Authority::Settings)?;
         }
@@ -65,10 +66,18 @@ impl Visit<'_> {
         Ok(match source {
             _ if binding.child || !run.is_capped() => Answer::default(),
             _ if run.stop().is_some() => Answer::tell_user(words::stopped(run, self.attended())),
-            Source::Clear | Source::Fork if binding.cap_from.is_some() => Answer::tell_user(format!(
-                "tokenstile: this is a new run, with the same cap of {}.",
-                run.terms.cap.short()
-            )),
+            Source::Clear | Source::Fork if binding.cap_from.is_some() => {
+                let before = binding.cap_from.as_ref().and_then(|id| Run::peek(self.context.home, id));
+                let which = if before.is_some_and(|before| before.terms.cap == run.terms.cap) {
+                    "the same"
+                } else {
+                    "a"
+                };
+                Answer::tell_user(format!(
+                    "tokenstile: this is a new run, with {which} cap of {}.",
+                    run.terms.cap.short()
+                ))
+            }
             Source::Resume => Answer::tell_user(format!("tokenstile: {}.", Standing::of(run).summary())),
             _ => Answer::default(),
         })

@@ -12,7 +12,9 @@ use crate::budget::rules::lifecycle;
 use crate::budget::rules::step::{self, Step, tokens_in};
 use crate::budget::run::Doubt;
 use crate::budget::{Ledger, Run, said, words};
-use crate::host::{Answer, BackgroundTask, Dispatch, Kind, Timer, ToolCall, ToolResult, Verdict, side_calls};
+use crate::host::{
+    Answer, BackgroundTask, Dispatch, Host, Kind, Timer, ToolCall, ToolResult, Verdict, side_calls,
+};
 use crate::notice;
 
 /// A record is written about 100 ms after its reply ends, and later on a busy machine.
@@ -81,7 +83,9 @@ impl<'a> Visit<'a> {
         let mut answer = self.admit(ledger, tokens_in(text))?;
         // A halted notice is kept for the resume. A person is better served by getting their prompt back.
         if let (Verdict::Halt(reason), true) = (&answer.verdict, from_owner) {
-            answer.verdict = Verdict::Refuse(reason.clone());
+            let is_handed_back = self.attended() && self.event.host == Host::Claude;
+            let hint = if is_handed_back { words::CLEAR_THE_BOX } else { "" };
+            answer.verdict = Verdict::Refuse(format!("{reason}{hint}"));
         }
         Ok(answer)
     }

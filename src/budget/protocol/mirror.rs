@@ -69,7 +69,7 @@ fn block_fields(run: &Run) -> Vec<(&'static str, String)> {
         ("plan", protocol.plan().name.to_string()),
         ("cap", standing.admission_cap.to_string()),
         ("tail", standing.tail.to_string()),
-        ("meter", standing.meter.to_string()),
+        ("meter", protocol.meter.to_string()),
         ("epoch", standing.epoch.to_string()),
         ("used", standing.used.to_string()),
         ("reserved", standing.reserved.to_string()),

@@ -135,8 +135,8 @@ fn admit_agent(run: &mut Run, position: usize, step: Step) -> Answer {
 }
 
 /// A compaction is one more call at the lane's full size. One that does not fit is put off, and the
-/// request that was admitted goes out as it is.
-pub fn admit_compaction(run: &mut Run, id: &LaneId) -> Answer {
+/// request that was admitted goes out as it is. One that the owner asks for may use the tail.
+pub fn admit_compaction(run: &mut Run, id: &LaneId, automatic: bool) -> Answer {
     let Some(lane) = run.lane(id).filter(|lane| run.is_capped() && lane.compacting.is_zero()) else {
         return Answer::default();
     };
@@ -147,7 +147,12 @@ pub fn admit_compaction(run: &mut Run, id: &LaneId) -> Answer {
     } else {
         lane.stage != Stage::Working
     };
-    if finishing || lane.committed() + call > working_room(run, lane) + lane.unrecorded() {
+    let room = if automatic {
+        working_room(run, lane) + lane.unrecorded()
+    } else {
+        run.room(Tokens::ZERO, lane.held())
+    };
+    if automatic && finishing || lane.committed() + call > room {
         run.log("budget.compaction", format!("{id} has no room for a compaction of {}", call.short()));
         return Answer::refuse("tokenstile: there is no room under the token cap to compact.");
     }

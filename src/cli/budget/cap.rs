@@ -34,7 +34,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let outcome = owner::set_cap(&mut ledger.run, cap, authority)?;
     let (run, warning) = protocol::mirror::commit(ledger)?;
     warning.inspect(|warning| eprintln!("{warning}"));
-    if args.json { say_json(&Standing::of(&run)) } else { say(outcome) }?;
+    if args.json { say_json(&Standing::of(&run)) } else { say(format_args!("{id}: {outcome}")) }?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -14,8 +14,12 @@ pub enum Command {
     /// With --session or --run, exits 3 if that run has stopped at its cap.
     Status(status::Args),
     /// Show why each decision of a run was taken
+    ///
+    /// With no run named, shows the one that changed last.
     Log(log::Args),
     /// Set a run's token cap
+    ///
+    /// With no run named, caps the live one, if there is only one.
     Cap(cap::Args),
 }
 

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::cli::{all_settings, say, say_json};
+use crate::cli::{say, say_json};
 use crate::install::{Check, Installer, SAMPLE_CAP, Status, Target, shared_checks};
 use crate::text::printable;
 
@@ -31,7 +31,7 @@ pub fn run(target: Target, as_json: bool) -> Result<ExitCode> {
 }
 
 pub fn examine(installer: &dyn Installer) -> Vec<Check> {
-    installer.checks().into_iter().chain(shared_checks(&all_settings())).collect()
+    installer.checks().into_iter().chain(shared_checks(&crate::settings::all())).collect()
 }
 
 pub fn problems(checks: &[Check]) -> usize {

@@ -155,6 +155,7 @@ fn seat_look(home: &Home, seat: &SeatReport) -> Option<Look> {
     match (seat.state, ending) {
         (State::Waiting, _) => Some(Look::new(Condition::Blocked, "a dialog is open")),
         (State::Starting | State::Briefing | State::Restarting | State::Retired, _) => None,
+        (State::Idle, _) if seat.last_turn_was_notes => None,
         (State::Idle, _) if stopped => {
             Some(Look::new(Condition::Blocked, "its run has stopped at its token cap"))
         }

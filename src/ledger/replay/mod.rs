@@ -152,7 +152,7 @@ impl Scenario {
         let (fresh, quiet, cache) = (self.fresh_start.short(), self.lead.owner_quiet, restarts::CACHE_LIFE);
         let restarts = format!(
             "Restarts: a Claude Code seat restarts between turns, once its owner has been quiet for {quiet} and within {cache} of its \
-            last call; no other guard refuses. It pays one call for a brief, starts again at {fresh}, and then grows as recorded."
+            last call, as with a subscription's cache; no other guard refuses. It pays one call for a brief, starts again at {fresh}, and then grows as recorded."
         );
         let all = [
             (

@@ -108,6 +108,8 @@ fn a_project_may_tighten_the_users_cap_and_nothing_more() {
     for (project, cap) in [
         ("cap = '2M'", 2),
         ("cap = '9M'", 5),
+        ("cap = 4M # unquoted\nrestarts = off", 4),
+        ("cap = 1,000,000\nlead_window: 200K", 1),
         ("cap = 'none'\nmode = 'observe'", 5),
         ("\u{feff}\r\nCap = 3_000_000\r\n", 3),
     ] {
@@ -122,13 +124,54 @@ fn a_project_may_tighten_the_users_cap_and_nothing_more() {
 
 #[test]
 fn a_cap_that_does_not_parse_refuses_prompts_until_it_is_mended() {
-    for broken in ["cap = 25M", "cap = 'a lot'", "cap = 1.5", "cap: 25M", "cap = ''", "[budget]\ncap = '25M'"]
-    {
+    for broken in [
+        "cap = 25X",
+        "cap = '25M",
+        "cap = 5M\ncap = 9M",
+        "cap = 'a lot'",
+        "cap = 1.5",
+        "cap: 25M",
+        "cap = ''",
+        "[budget]\ncap = '25M'",
+    ] {
         let sandbox = with_files("", broken);
         let prompt = || fire(&sandbox, "UserPromptSubmit", json!({"prompt": "go"})).json;
         let refusal = prompt().unwrap_or_else(|| panic!("{broken} meant no cap"));
         assert!(refusal["reason"].as_str().unwrap().contains(".tokenstile.toml"), "{refusal}");
         sandbox.write("project/.tokenstile.toml", "cap = '25M'");
         assert_eq!((prompt(), figure(&sandbox, "admission_cap")), (None, 25_000_000));
+    }
+}
+
+#[test]
+fn a_broken_line_costs_only_its_own_key_and_a_misspelt_one_is_reported() {
+    assert_eq!(with_files("mode = observe\nlead_window = '200K", "").status(SESSION)["mode"], "observe");
+    let sandbox = Sandbox::new();
+    sandbox.write("project/.tokenstile.toml", "token_cap = '100K'");
+    let told = fire(&sandbox, "SessionStart", json!({"source": "startup"})).json.unwrap();
+    assert!(told["systemMessage"].as_str().unwrap().contains("\"token_cap\" in"), "{told}");
+}
+
+#[test]
+fn lifting_a_configured_cap_lasts_for_that_run_only() {
+    let sandbox =
+        Sandbox::new().env("TOKENSTILE_CAP", "2M").env("CLAUDE_PID", std::process::id().to_string());
+    fire(&sandbox, "SessionStart", json!({"source": "startup"}));
+    assert!(sandbox.tokenstile(&["cap", "none"]).output().unwrap().status.success());
+    fire(&sandbox, "SessionEnd", json!({"reason": "clear"}));
+    let told =
+        sandbox.hook(&sandbox.payload("next", "SessionStart", json!({"source": "clear"}))).json.unwrap();
+    assert_eq!(told["systemMessage"], "tokenstile: this is a new run, with a cap of 2M.");
+    assert_eq!(sandbox.status("next")["admission_cap"], 2_000_000);
+}
+
+#[test]
+fn the_owners_compaction_may_use_the_tail_and_nothing_beyond_the_cap() {
+    for (cap, refused) in [("700K", false), ("300K", true)] {
+        let sandbox = Sandbox::new().env("TOKENSTILE_CAP", cap);
+        fire(&sandbox, "SessionStart", json!({"source": "startup"}));
+        sandbox.main_transcript(SESSION).append(crate::support::Message::new("m", 250_000, 0));
+        let answer = fire(&sandbox, "PreCompact", json!({"trigger": "manual"})).json;
+        assert_eq!(answer.is_some_and(|answer| answer["decision"] == "block"), refused, "{cap}");
     }
 }

@@ -48,6 +48,7 @@ fn routine_lines() {
         "%4 status: busy",
         "[progress] 3 of 5 done, 0 failed",
         "[PROGRESS] 40 passed, no errors",
+        "[progress] refactoring the error handling module, 403 lines down",
         "12:00:01 sage: [relay] ready for Linden",
         "progress: see https://example.org/run?id=4",
         r#"{"event":"pane.agent_status_changed","data":{"pane_id":"w1:p2","agent_status":"working"}}"#,
@@ -84,6 +85,14 @@ fn urgent_words_win() {
         "[progress] non-zero error count",
         "[progress] TypeError in the importer",
         "[progress] errors=10",
+        "job deploy in progress: CrashLoopBackOff",
+        "job build still running, OOMKilled twice",
+        "worker bo: still running; disk is 98% full",
+        "[progress] Segmentation fault (core dumped)",
+        "[progress] tests are red on main after my merge",
+        "[progress] rate limited, giving up",
+        "[progress] got a 403 from the registry, retrying",
+        "[relay] from maria: please stop, do not deploy",
         "[progress] which branch should I use?",
         "[relay] Sage is blocked",
         "still working but timed out twice",
@@ -247,4 +256,14 @@ fn no_text_makes_the_rules_panic() {
             assert!(round.is_none_or(|round| !round.digest(Time(0)).contains(['<', '\x1b'])));
         }
     }
+}
+
+#[test]
+fn a_gauge_that_reaches_an_end_is_no_repeat() {
+    let gap = Span::seconds(30);
+    assert_eq!(
+        fates(gap, &["disk usage 71%", "disk usage 80%", "disk usage 99%", "disk usage 100%"]),
+        "WhWW"
+    );
+    assert_eq!(fates(gap, &["healthy replicas 3/3", "healthy replicas 3/3", "healthy replicas 0/3"]), "WhW");
 }

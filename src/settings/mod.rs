@@ -3,9 +3,10 @@
 //! Each part declares its own keys as [`Setting`] constants. Files are read on first use, so an
 //! event that needs no setting pays nothing.
 
+mod file;
+
 use std::cell::{OnceCell, RefCell};
 use std::fmt::Display;
-use std::io::ErrorKind;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -14,6 +15,8 @@ use etcetera::BaseStrategy;
 
 use crate::failure::{Code, Failure};
 use crate::{env, text};
+pub use file::File;
+use file::same_key;
 
 pub const PROJECT_FILE: &str = ".tokenstile.toml";
 
@@ -133,7 +136,7 @@ impl Settings {
     pub fn problems(&self, known: &[&dyn Checked]) -> Vec<Failure> {
         let mut problems: Vec<_> = known.iter().filter_map(|setting| setting.check(self).err()).collect();
         for (file, is_project) in [(self.project_file(), true), (self.user_file(), false)] {
-            let Some(File { path, table: Ok(table), .. }) = file else { continue };
+            let Some(File { path, table, .. }) = file else { continue };
             for key in table.keys() {
                 let (problem, repair) = match known.iter().find(|setting| same_key(key, setting.key())) {
                     None => ("is not a setting", "Correct or remove it; docs/settings.md lists the keys."),
@@ -153,75 +156,25 @@ impl Settings {
     }
 
     fn open(&self, path: PathBuf) -> Option<File> {
-        let (source, table) = match text::read_file(&path) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                return None;
-            }
-            Err(error) => (None, Err(format!("{} cannot be read as UTF-8 text ({error})", path.display()))),
-            Ok(source) => {
-                let table = source.parse().map_err(|error: toml::de::Error| {
-                    let at = error.span().map_or(0, |span| span.start);
-                    let number = source.as_bytes().iter().take(at).filter(|byte| **byte == b'\n').count();
-                    let line = text::clip(source.lines().nth(number).unwrap_or_default(), 80);
-                    format!(
-                        "line {} of {}, {line:?}, is not TOML ({})",
-                        number + 1,
-                        path.display(),
-                        error.message()
-                    )
-                });
-                (Some(source), table)
-            }
-        };
-        let repair = "Correct the file; values go in quotes, as in cap = \"25M\".";
-        let table = table.map_err(|problem| Code::SettingInvalid.because(problem, repair));
-        if let Err(failure) = &table {
-            self.pass_over(failure.clone());
-        }
-        Some(File { path, source, table })
+        let file = File::read(path)?;
+        file.fault.iter().for_each(|fault| self.pass_over(fault.clone()));
+        Some(file)
     }
 }
 
-pub struct File {
-    pub path: PathBuf,
-    source: Option<String>,
-    table: Result<toml::Table, Failure>,
-}
-
-impl File {
-    /// A broken file is an error for the keys that it may hold, and silent about the rest.
-    pub fn value(&self, key: &str) -> Result<Option<&toml::Value>, Failure> {
-        let assigns =
-            |line: &str| line.split(['=', ':']).next().is_some_and(|name| same_key(name.trim(), key));
-        let holds = |inner: &toml::Value| inner.as_table().is_some_and(|inner| find(inner, key).is_some());
-        match &self.table {
-            Ok(table) => match (find(table, key), table.iter().find(|(_, inner)| holds(inner))) {
-                (None, Some((heading, _))) => Err(Code::SettingInvalid.because(
-                    format!("{key} in {} is under the heading [{heading}]", self.path.display()),
-                    "Move it above the first heading.",
-                )),
-                (value, _) => Ok(value),
-            },
-            Err(_) if self.source.as_ref().is_some_and(|source| !source.lines().any(assigns)) => Ok(None),
-            Err(failure) => Err(failure.clone()),
-        }
-    }
-
-    fn parsed<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, Failure> {
-        let parse_value = |value: &toml::Value| {
-            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            parse(&value, &format!("{key} in {}", self.path.display()))
-        };
-        self.value(key)?.map(parse_value).transpose()
-    }
-}
-
-fn find<'a>(table: &'a toml::Table, key: &str) -> Option<&'a toml::Value> {
-    table.iter().find(|(name, _)| same_key(name, key)).map(|(_, value)| value)
-}
-
-fn same_key(typed: &str, key: &str) -> bool {
-    typed.len() == key.len() && typed.replace('-', "_").eq_ignore_ascii_case(key)
+/// Every setting there is.
+pub fn all() -> Vec<&'static dyn Checked> {
+    use crate::{budget, ledger, notice, prune, seat, wait};
+    [
+        budget::SETTINGS,
+        seat::SETTINGS,
+        notice::SETTINGS,
+        wait::SETTINGS,
+        ledger::SETTINGS,
+        prune::SETTINGS,
+        &[&MODE],
+    ]
+    .concat()
 }
 
 pub fn parse<T: FromStr<Err: Display>>(value: &str, origin: &str) -> Result<T, Failure> {
