@@ -25,7 +25,7 @@ use crate::store::{Home, open_private, write_private};
 
 const MAGIC: &[u8; 7] = b"\xfftsbook";
 /// The payload is postcard, which names no fields: any change to a stored type needs a new version.
-const VERSION: u8 = 2;
+const VERSION: u8 = 1;
 /// The magic, the version, then the subject, length and checksum as 64-bit numbers.
 const HEADER: usize = 32;
 /// Superseded frames are dropped once they outweigh the rest by this much.

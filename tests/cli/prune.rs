@@ -188,8 +188,12 @@ fn a_pruned_run_whose_record_is_damaged_refuses_dispatches() {
 fn only_the_users_valid_setting_shortens_the_time() {
     for (retention, kept) in [("2d", false), ("90d", true), ("forever", true), ("30", true), ("soon", true)] {
         let sandbox = machine().env("TOKENSTILE_RETENTION", retention);
+        let complaint = send(&sandbox, "old", "SessionStart", json!({"source": "startup"}))
+            .json
+            .unwrap_or_default()
+            .to_string();
         work(&sandbox, "old");
-        let complaint = end(&sandbox, "old").stderr;
+        end(&sandbox, "old");
         assert_eq!(complaint.contains("such as 30d"), ["30", "soon"].contains(&retention), "{complaint}");
         passes_on(&sandbox, &[if kept { 40 } else { 3 }, 42]);
         assert_eq!(state(&sandbox, "sessions/old").exists(), kept, "{retention}");
@@ -215,7 +219,11 @@ fn a_clock_that_is_wrong_once_removes_nothing_and_stops_nothing() {
 fn a_pass_that_runs_out_of_time_goes_on_and_then_rests_for_a_day() {
     let sandbox = machine();
     let (home, later) = (Home::at(sandbox.tokenstile_home()), Time::now() + Span::days(40));
-    let advance = |now| tokenstile::prune::advance(&home, Span::days(30), now, Duration::ZERO).unwrap();
+    let advance = |now| {
+        // A child that another test has forked holds our last lock until its `exec`, and a pass never waits.
+        lock::take(&lock::path_for(&home.join("prune.jsonl"))).unwrap().unlock().unwrap();
+        tokenstile::prune::advance(&home, Span::days(30), now, Duration::ZERO).unwrap();
+    };
     let add = |name| sandbox.write(state(&sandbox, &format!("pipes/{name}/inbox.jsonl.lock")), "");
     let _held = lock::take(&add("a")).unwrap();
     let _ = ["b", "c"].map(add);

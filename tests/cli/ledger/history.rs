@@ -162,12 +162,12 @@ fn another_folder_can_be_read_without_joining_the_history() {
 
 /// The format names no fields, so this fails if a stored type changes without a new version.
 #[test]
-fn a_history_in_format_2_still_reads() {
+fn a_history_in_format_1_still_reads() {
     let sandbox = Sandbox::new();
-    sandbox.write("tokenstile/ledger/history", fs::read(fixture("ledger/history-2")).unwrap());
+    sandbox.write("tokenstile/ledger/history", fs::read(fixture("ledger/history-1")).unwrap());
     assert_eq!(report(&sandbox, &[])["warnings"], json!([]));
     insta::assert_snapshot!(
-        "format_2",
+        "format_1",
         super::stdout(&sandbox, &["usage", "--all", "--csv", "--by", "seat,agent,wake,model"])
     );
 }
