@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::Time;
 use crate::ids::Key;
 use crate::meter::joined;
+use crate::meter::scan::Scanner;
 
 /// Small enough to stay in a core's cache between the copy and the scan.
 const CHUNK: usize = 128 * 1024;
@@ -181,6 +182,10 @@ impl Lines<'_> {
     fn finish(&mut self, each: &mut impl FnMut(&[u8])) {
         let mut last = &self.buffer[..self.held];
         while let Some(record) = joined::first_record(last) {
+            // Anything but another record after it shows a stray bracket, in a line that may yet be read whole.
+            if !matches!(Scanner::new(&last[record.len()..]).peek(), 0 | b'{') {
+                break;
+            }
             each(record);
             self.offset += record.len() as u64;
             last = &last[record.len()..];
