@@ -41,15 +41,15 @@ fn a_batch_that_does_not_fit_starts_nothing_and_says_how_many_would() {
 
 #[test]
 fn an_interactive_batch_is_one_sum_with_the_mod_and_a_running_sum_without() {
-    for (plugin, started) in [(Plugin::Mod, 0), (Plugin::Hooks, 3)] {
+    for (plugin, most) in [(Plugin::Mod, 0), (Plugin::Hooks, 3)] {
         let mock = slow_batch_of_four();
         let client = capped(&mock, plugin, "5M");
         let tui = client.interactive(&[]);
         tui.submit("[[main]]");
         mock.wait_for(|call| call.request.newest_text().contains("BUDGET_CAP_REACHED"));
         let admitted = figure(&client.sandbox.status(&tui.session_id()), "agents") as usize;
-        // Without the mod the batch is seen only if the client happens to write it out early.
-        assert!([0, started].contains(&admitted), "{plugin:?}\n{}", log(&client, &tui.session_id()));
+        // Without the mod, calls are admitted one by one until the client writes the reply out, at any point.
+        assert!(admitted <= most, "{plugin:?}\n{}", log(&client, &tui.session_id()));
         eventually("the admitted agents to start", || agents_started(&mock) == admitted);
     }
 }

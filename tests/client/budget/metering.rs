@@ -7,9 +7,9 @@ use crate::support::{Client, Mock, Plugin, Reply, Request, Sandbox};
 
 fn mixed_work(request: &Request) -> Reply {
     match (request.marker.as_str(), request.step) {
-        // Calls of one kind only, since the results of a shell and an agent come back in either order.
+        // One call a reply, since the client sends parallel results in the order that they finish.
         ("main", 0) => Reply::new().text("Starting.").agent("[[outer]]"),
-        ("main", 1) => Reply::new().bash("echo one").bash("echo two"),
+        ("main", 1) => Reply::new().bash("echo one"),
         ("outer", 0) => Reply::new().agent("[[inner]]"),
         _ => Reply::say("Done."),
     }
