@@ -134,7 +134,15 @@ impl Watch {
             let answer =
                 tmux(&["display-message", "-p", "-t", id, format, ";", "capture-pane", "-p", "-t", id])?;
             let look = match answer.as_deref().and_then(capture) {
-                Some(capture) => watched.reader.read(&capture),
+                Some(capture) => {
+                    // tmux can miss a child's end until another child of its own ends, and has no exit code till then.
+                    if capture.ended == Some("")
+                        && watched.reported.as_ref().is_none_or(|look| look.condition != Condition::Failed)
+                    {
+                        tmux(&["run-shell", "true"])?;
+                    }
+                    watched.reader.read(&capture)
+                }
                 None => Some(Look::new(Condition::Gone, "")),
             };
             if !watched.note(&format!("pane {id}"), look, lines) {
