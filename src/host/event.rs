@@ -7,15 +7,14 @@ use super::json::Object;
 use crate::amount::Tokens;
 use crate::ids::{AgentId, Key, SessionId};
 
-crate::word_enum!(Host { Claude = "claude", Codex = "codex" });
-
-// The macro takes no attribute on a variant.
-#[allow(clippy::derivable_impls)]
-impl Default for Host {
-    fn default() -> Self {
-        Self::Claude
+crate::word_enum!(
+    #[derive(Default)]
+    Host {
+        #[default]
+        Claude = "claude",
+        Codex = "codex",
     }
-}
+);
 
 #[derive(Clone, Debug)]
 pub struct Event<'a> {

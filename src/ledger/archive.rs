@@ -21,7 +21,7 @@ use crate::hook::session;
 use crate::ids::{Key, SessionId};
 use crate::meter::history::History;
 use crate::seat::{self, Role};
-use crate::store::{Home, open_private, write_private};
+use crate::store::{Home, lock, open_private, write_private};
 
 const MAGIC: &[u8; 7] = b"\xfftsbook";
 /// The payload is postcard, which names no fields: any change to a stored type needs a new version.
@@ -208,8 +208,7 @@ impl Archive {
     /// Waits for any other report to finish with it.
     pub fn open(home: &Home) -> Result<(Self, Contents)> {
         let path = home.join("ledger/history");
-        let lock = open_private(&path.with_extension("lock"), OpenOptions::new().write(true));
-        let (lock, file) = match lock.and_then(|file| file.lock().map(|()| file)) {
+        let (lock, file) = match lock::take(&path.with_extension("lock")) {
             Ok(lock) => (Some(lock), open_private(&path, OpenOptions::new().append(true))),
             Err(error) => (None, Err(error)),
         };

@@ -34,7 +34,6 @@ pub struct State {
     pub(super) sent: Vec<Sent>,
     pub(super) turn: Turn,
     /// Turns in a row that ended with their round missing from the transcript.
-    #[serde(default)]
     doubts: u8,
 }
 

@@ -114,7 +114,7 @@ fn name(group: &[OsString]) -> &str {
         .unwrap_or("")
 }
 
-fn listed(list: &str, flag: &str) -> bool {
+pub(super) fn listed(list: &str, flag: &str) -> bool {
     list.split_whitespace().any(|listed| listed == flag)
 }
 

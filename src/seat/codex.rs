@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context as _, Result, ensure};
 
+use super::client::listed;
 use super::route::terminal;
 use super::state::{Seat, Session};
 use crate::amount::Tokens;
@@ -115,10 +116,6 @@ impl Flags {
         let words = self.flags.into_iter().flat_map(|(name, value)| [name.into()].into_iter().chain(value));
         words.chain([CARRY_ON.into()]).collect()
     }
-}
-
-fn listed(list: &str, flag: &str) -> bool {
-    list.split_whitespace().any(|listed| listed == flag)
 }
 
 /// False under the shared daemon, whose one process serves every window.

@@ -25,9 +25,7 @@ pub struct Delivery {
     holding: bool,
     sends: u32,
     /// When it went out, until the transcript has been checked for it.
-    #[serde(default)]
     unconfirmed: Option<Time>,
-    #[serde(default)]
     misses: u32,
     /// When to submit it, if it has not arrived by then.
     due: Option<Time>,

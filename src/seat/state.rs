@@ -73,7 +73,6 @@ pub struct Background {
 /// The default is a seat that was launched and has had no session yet.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Session {
-    #[serde(default)]
     pub host: Host,
     pub id: Option<SessionId>,
     pub run: Option<RunId>,

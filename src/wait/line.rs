@@ -15,7 +15,7 @@ use super::deadline::Deadline;
 use crate::clock::{Span, Time};
 use crate::ids::SessionId;
 use crate::process::Process;
-use crate::store::open_private;
+use crate::store::{lock, open_private};
 
 const QUEUED: &str = "queued";
 const VERSION: u32 = 1;
@@ -68,9 +68,7 @@ impl Line {
     /// Keeps a file from being judged dead between its creation and its lock.
     pub(super) fn lock(&self) -> Result<File> {
         let path = self.0.join("lock");
-        let lock =
-            || open_private(&path, OpenOptions::new().write(true)).and_then(|it| it.lock().map(|()| it));
-        lock().with_context(|| format!("cannot lock {}", path.display()))
+        lock::take(&path).with_context(|| format!("cannot lock {}", path.display()))
     }
 
     /// The numbers of the files that end in `extension`, in order.

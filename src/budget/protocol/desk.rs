@@ -23,7 +23,6 @@ use crate::store::Home;
 
 /// Runs are never found by branch or directory.
 #[derive(Clone, Debug, clap::Args)]
-#[group(multiple = true)]
 pub struct Locator {
     /// The run
     #[arg(long, value_name = "ID")]

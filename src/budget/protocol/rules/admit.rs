@@ -178,9 +178,8 @@ pub fn is_due(run: &Run, segment: &Segment) -> Option<bool> {
 pub fn delegate(run: &mut Run, segment: Segment, projected: Tokens, now: Time) -> Option<Outcome> {
     let parent = run.protocol.parent.as_ref();
     // A child began fresh and cannot delegate, so only a measured call stops it.
-    let kept = run.protocol.kept_segment.as_ref() == Some(&segment.from);
-    if kept || !run.is_capped() || !is_due(run, &segment).unwrap_or(segment.when_unknown && parent.is_none())
-    {
+    let due = is_due(run, &segment).unwrap_or(segment.when_unknown && parent.is_none());
+    if !due || !run.is_capped() || run.protocol.kept_segment.as_ref() == Some(&segment.from) {
         return None;
     }
     if parent.is_none() && run.protocol.delegation == Delegation::Auto {
