@@ -176,3 +176,30 @@ fn observe_mode_records_and_does_nothing() {
         assert_eq!(figure(&client.sandbox.status(&result.session), "used"), mock.bill().total());
     }
 }
+
+#[test]
+fn the_owners_compaction_runs_only_if_it_fits_under_the_cap() {
+    for (plugin, (cap, calls)) in
+        Plugin::BOTH.into_iter().flat_map(|plugin| [(plugin, ("5M", 2)), (plugin, ("350K", 1))])
+    {
+        let mock = Mock::start(|_| Reply::say("Done.").context(200_000));
+        let client = capped(&mock, plugin, cap);
+        let session = client.print("[[main]]", &[]).session;
+        client.print("/compact", &["--resume", &session]);
+        assert_eq!(mock.calls().len(), calls, "{plugin:?} {cap}");
+    }
+}
+
+#[test]
+fn a_configured_cap_that_was_lifted_is_back_after_a_clear() {
+    for plugin in Plugin::BOTH {
+        let mock = Mock::start(|_| Reply::say("Done."));
+        let client = capped(&mock, plugin, "5M");
+        let tui = client.interactive(&[]);
+        tui.submit("/cap none");
+        tui.wait_for("This run has no cap");
+        tui.submit("/clear");
+        tui.wait_for("this is a new run, with a cap of 5M");
+        assert_eq!(figure(&client.sandbox.status(&tui.session_id()), "admission_cap"), 5_000_000);
+    }
+}
